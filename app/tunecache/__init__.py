@@ -1,0 +1,5 @@
+"""A fleet-wide cache for GPU autotune results. Only the names in `__all__` are public."""
+
+__version__ = "0.1.0"
+
+__all__ = ["__version__"]

@@ -1,0 +1,1 @@
+"""Keys, entries, limits and errors. No I/O, and the standard library only."""

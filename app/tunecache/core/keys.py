@@ -1,0 +1,78 @@
+"""Keys, and the digests that name them."""
+
+import base64
+import hashlib
+import re
+from dataclasses import dataclass
+
+from tunecache.core.errors import InvalidInputError, excerpt
+from tunecache.core.limits import Limits
+from tunecache.core.names import check_text, storable_size
+
+XLA = "xla"
+MAX_VERSION = 2**31 - 1  # XLA's field is an int32.
+MAX_DEVICE_BYTES = 1024  # Devices are indexed, and Postgres bounds an index row.
+DIGEST = re.compile(r"[A-Za-z0-9_-]{43}")
+
+_NUMBER = re.compile(r"0|[1-9][0-9]{0,9}")
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    """What was tuned, on which device, by which compiler. With no version, the namespace's applies."""
+
+    device: str
+    hlo: str
+    version: int | str | None = None
+    kind: str = XLA
+
+    @property
+    def digest(self) -> str:
+        """The key's 43-character name. For the `xla` kind, this is XLA's own cache file name."""
+        if self.version is None:
+            raise InvalidInputError("a key has no digest until it has a version.")
+        if self.kind == XLA:
+            text = f"<key model='{self.device}', hlo='{self.hlo}', version={self.version}>"
+        else:
+            text = (
+                f"<key kind='{self.kind}', model='{self.device}', hlo='{self.hlo}', version='{self.version}'>"
+            )
+        return base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest())[:43].decode()
+
+
+def stamped(key: Key | str, version: int) -> Key | str:
+    """`key` with `version` filled in, unless it has one or is only a digest."""
+    if isinstance(key, str) or key.version is not None:
+        return key
+    return Key(key.device, key.hlo, version, key.kind)
+
+
+def digest_of(key: Key | str) -> str:
+    return key if isinstance(key, str) else key.digest
+
+
+def parse_version(version: int | str) -> int | str:
+    """45 and "45" are one version; anything that is not a plain number stays text."""
+    if isinstance(version, str) and _NUMBER.fullmatch(version) and int(version) <= MAX_VERSION:
+        return int(version)
+    return version
+
+
+def check_digest(digest: str) -> str:
+    if not DIGEST.fullmatch(digest):
+        raise InvalidInputError(f"{excerpt(digest)} is not a digest: 43 letters, digits, '-' or '_'.")
+    return digest
+
+
+def check_slots(key: Key, limits: Limits) -> None:
+    """The checks that hold for keys of every kind."""
+    if not key.device or not key.hlo:
+        raise InvalidInputError(f"the key has no {'hlo' if key.device else 'device'}.")
+    check_text("device", key.device, MAX_DEVICE_BYTES)
+    check_text("version", str(key.version))
+    limits.check_item("key", len(key.device.encode()) + storable_size("hlo", key.hlo))
+    for slot, value in (("device", key.device), ("version", str(key.version))):
+        if "'" in value:
+            raise InvalidInputError(
+                f"{slot} holds a ', which would let two keys share one digest. Remove it."
+            )

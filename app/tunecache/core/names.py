@@ -1,0 +1,59 @@
+"""What users' text must look like to be stored unchanged in either database."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from tunecache.core.errors import InvalidInputError, excerpt
+
+DEFAULT_NAMESPACE = "default"
+MAX_LABELS = 16
+MAX_NOTE_BYTES = 256
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
+
+
+def storable_size(what: str, text: str) -> int:
+    """The size of `text` in UTF-8, or an error if Postgres could not hold it."""
+    if "\0" in text:
+        raise InvalidInputError(f"{what} holds a NUL character, which cannot be stored. Remove it.")
+    try:
+        return len(text.encode())
+    except UnicodeEncodeError:
+        raise InvalidInputError(f"{what} is not valid Unicode text.") from None
+
+
+def check_text(what: str, text: str, max_bytes: int = MAX_NOTE_BYTES) -> str:
+    if storable_size(what, text) > max_bytes:
+        raise InvalidInputError(f"{what} is longer than {max_bytes:,} bytes.")
+    return text
+
+
+def check_name(what: str, name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise InvalidInputError(
+            f"{what} {excerpt(name)} must be 1 to 63 letters, digits, '.', '_' or '-', "
+            "and start with a letter or digit."
+        )
+    return name
+
+
+def check_labels(labels: Mapping[str, str]) -> dict[str, str]:
+    if len(labels) > MAX_LABELS:
+        raise InvalidInputError(f"there are {len(labels)} labels, over the limit of {MAX_LABELS}.")
+    return {check_name("label", name): check_text(f"label {name}", value) for name, value in labels.items()}
+
+
+def parse_labels(pairs: Iterable[str]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise InvalidInputError(f"label {excerpt(pair)} must have the form NAME=VALUE.")
+        if labels.setdefault(name, value) != value:
+            raise InvalidInputError(f"label {excerpt(name)} is given two different values.")
+    return check_labels(labels)
+
+
+def check_toolchain(tag: str | None) -> str | None:
+    """An empty tag, as from an unset shell variable, is no tag."""
+    return check_text("toolchain", tag) if tag else None

@@ -1,0 +1,1 @@
+"""One module for each kind of key and each file format."""

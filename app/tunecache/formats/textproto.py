@@ -1,0 +1,185 @@
+"""Protobuf's text syntax, without a schema.
+
+The protobuf library cannot keep fields that it does not know, nor hand over a file entry by entry.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from tunecache.core.errors import InvalidInputError, TooLargeError, excerpt
+from tunecache.core.limits import Limits
+
+
+class Field(NamedTuple):
+    name: str
+    value: "list[Field] | bytes | str"  # a message, a quoted string, or a bare word or number
+    offset: int = 0
+
+
+class FieldError(InvalidInputError):
+    """An error that can be traced to a line, by its offset or else by the name of its field."""
+
+    def __init__(self, message: str, *, offset: int | None = None, name: str | None = None) -> None:
+        super().__init__(message)
+        self.offset = offset
+        self.name = name
+
+
+# Blanks include the byte-order marks of joined files, and the no-break spaces of text pasted from a page.
+BLANKS = rb"(?:\s++|\#[^\r\n]*+|\xef\xbb\xbf|\xc2\xa0)*+"
+_STRING = rb""""(?:[^"\\\r\n]++|\\.)*+"|'(?:[^'\\\r\n]++|\\.)*+'"""
+_SKIP = re.compile(BLANKS)
+_HEAD = re.compile(
+    rb"%b(?:[,;]%b)?+(?:(?P<name>[A-Za-z_]\w*+|\[[\w./-]++\])%b(?P<colon>:?)%b|(?P<close>[}>]|\Z))"
+    % ((BLANKS,) * 4)
+)
+_VALUE = re.compile(rb"(?P<open>[{<])|(?P<string>%b)%b|(?P<word>[\w.+-]++)" % (_STRING, BLANKS))
+_NEXT_STRING = re.compile(rb"(%b)%b" % (_STRING, BLANKS))
+_ESCAPE = re.compile(rb"\\(?:[0-7]{1,3}|[xX][0-9a-fA-F]{1,2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)")
+_SIMPLE_ESCAPES = {
+    bytes([0x5C, letter]): bytes([byte])
+    for letter, byte in zip(b"abfnrtv\\'\"?", b"\a\b\f\n\r\t\v\\'\"?", strict=True)
+}
+_QUOTED = {byte: f"\\{byte:03o}" for byte in (*range(32), *range(127, 256))}
+_QUOTED |= {10: "\\n", 13: "\\r", 9: "\\t", 34: '\\"', 39: "\\'", 92: "\\\\"}
+_RARELY_QUOTED = re.compile(rb"[^\n -&(-~]")
+
+
+def parse(data: bytes, limits: Limits) -> Iterator[Field]:
+    """The top-level fields of `data`, one at a time, each no larger than a key and a result can be."""
+    return _Parser(data, limits).message(b"", 0)
+
+
+def _unescape(match: re.Match[bytes]) -> bytes:
+    escape = match[0]
+    if simple := _SIMPLE_ESCAPES.get(escape):
+        return simple
+    if escape[1] in b"uU":
+        return chr(int(escape[2:], 16)).encode()
+    return bytes([int(escape[2:], 16) if escape[1] in b"xX" else int(escape[1:], 8)])
+
+
+class _Parser:
+    def __init__(self, data: bytes, limits: Limits) -> None:
+        self._data = data
+        self._limits = limits
+        self._position = 0
+        self._start = 0  # of the top-level field in hand
+        # A byte of a key or of a result takes up to four to spell.
+        self._max_span = 8 * limits.max_item_bytes + 4096
+
+    def message(self, close: bytes, depth: int) -> Iterator[Field]:
+        opened_at = self._position
+        while True:
+            head = _HEAD.match(self._data, self._position)
+            if head is None:
+                raise self._unexpected("a field name")
+            self._position = head.end()
+            name = head["name"]
+            if name is None:
+                if head["close"] == close:
+                    return
+                if not head["close"]:
+                    raise FieldError("this block is never closed. Is the file cut short?", offset=opened_at)
+                raise FieldError(f"this {head['close'].decode()} closes nothing.", offset=head.start("close"))
+            if self._data.startswith(b"[", self._position):
+                yield from self._list(name.decode(), depth)
+            else:
+                yield self._field(name.decode(), head.start("name"), bool(head["colon"]), depth)
+
+    def _list(self, name: str, depth: int) -> Iterator[Field]:
+        self._position += 1
+        while self._peek() != b"]":
+            yield self._field(name, self._position, True, depth)
+            if self._peek() == b",":
+                self._position += 1
+            elif self._peek() != b"]":
+                raise self._unexpected("',' or ']'")
+        self._position += 1
+
+    def _field(self, name: str, offset: int, after_colon: bool, depth: int) -> Field:
+        if depth == 0:
+            self._start = offset
+        value = _VALUE.match(self._data, self._position)
+        if value is None or not (after_colon or value["open"]):
+            raise self._unexpected(f"a value for {excerpt(name)}" if after_colon else "':' or '{'")
+        self._advance(value.end())
+        if value.lastgroup == "word":
+            return Field(name, value["word"].decode(), offset)
+        if value.lastgroup == "string":
+            return Field(name, self._strings(value["string"], offset), offset)
+        self._limits.check_nesting(depth + 1)
+        return Field(name, list(self.message(b"}" if value["open"] == b"{" else b">", depth + 1)), offset)
+
+    def _strings(self, first: bytes, offset: int) -> bytes:
+        """Adjacent strings are one string."""
+        parts = [first]
+        while more := _NEXT_STRING.match(self._data, self._position):
+            parts.append(more[1])
+            self._advance(more.end())
+        try:
+            return b"".join([_ESCAPE.sub(_unescape, part[1:-1]) for part in parts])
+        except (ValueError, OverflowError):
+            raise FieldError("this string has an invalid backslash escape.", offset=offset) from None
+
+    def _advance(self, position: int) -> None:
+        self._position = position
+        if position - self._start > self._max_span:
+            raise TooLargeError(
+                f"line {Lines(self._data).of(self._start)} starts a field that is far over the limit of "
+                f"{self._limits.max_item_bytes:,} bytes for a key or result."
+            )
+
+    def _peek(self) -> bytes:
+        if blanks := _SKIP.match(self._data, self._position):
+            self._position = blanks.end()
+        return self._data[self._position : self._position + 1]
+
+    def _unexpected(self, wanted: str) -> FieldError:
+        if self._peek() in (b'"', b"'") and not _NEXT_STRING.match(self._data, self._position):
+            return FieldError("this string does not end on its line.", offset=self._position)
+        rest = self._data[self._position : self._position + 20].decode(errors="replace").splitlines()
+        found = excerpt(rest[0]) if rest else "the end of the text"
+        return FieldError(f"expected {wanted}, but found {found}.", offset=self._position)
+
+
+class Lines:
+    """Turns offsets into line numbers, in linear time when the offsets ascend."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self._newline = b"\n" if b"\n" in data else b"\r"
+        self._offset, self._line = 0, 1
+
+    def of(self, offset: int) -> int:
+        if offset < self._offset:
+            self._offset, self._line = 0, 1
+        self._line += self._data.count(self._newline, self._offset, offset)
+        self._offset = offset
+        return self._line
+
+
+def quote(data: bytes) -> str:
+    text = data.decode("latin-1")
+    if _RARELY_QUOTED.search(data):
+        return f'"{text.translate(_QUOTED)}"'
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+def render(fields: Iterable[Field]) -> str:
+    """One line of ASCII that parses back to `fields`."""
+    parts = []
+    for name, value, _ in fields:
+        if isinstance(value, list):
+            parts.append(f"{name} {{ {render(value)} }}" if value else f"{name} {{ }}")
+        else:
+            parts.append(f"{name}: {quote(value) if isinstance(value, bytes) else value}")
+    return " ".join(parts)
+
+
+def walk(fields: Iterable[Field]) -> Iterator[Field]:
+    for field in fields:
+        yield field
+        if isinstance(field.value, list):
+            yield from walk(field.value)

@@ -1,0 +1,46 @@
+"""The outer layer of protobuf's binary form, so that a file is read and written an entry at a time."""
+
+from collections.abc import Iterator
+
+from tunecache.core.errors import InvalidInputError
+
+_VARINT, _LENGTH_DELIMITED = 0, 2
+
+
+def records(data: bytes) -> Iterator[tuple[int, int | bytes]]:
+    """(field number, value) for each top-level field."""
+    position = 0
+    while (start := position) < len(data):
+        tag, position = _read_varint(data, position)
+        value, position = _read_varint(data, position)
+        if tag & 7 == _VARINT:
+            yield tag >> 3, value
+        elif tag & 7 == _LENGTH_DELIMITED and position + value <= len(data):
+            yield tag >> 3, data[position : position + value]
+            position += value
+        else:
+            raise _damaged(start)
+
+
+def record(number: int, value: bytes) -> bytes:
+    head, size = [number << 3 | _LENGTH_DELIMITED], len(value)
+    while size > 0x7F:
+        head.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*head, size]) + value
+
+
+def _read_varint(data: bytes, start: int) -> tuple[int, int]:
+    value = 0
+    for index, byte in enumerate(data[start : start + 10]):
+        value |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return value, start + index + 1
+    raise _damaged(start)
+
+
+def _damaged(position: int) -> InvalidInputError:
+    return InvalidInputError(
+        f"byte {position}: the binary file is cut short or damaged. Copy it again, unchanged "
+        "(with curl, use --data-binary)."
+    )

@@ -1,0 +1,60 @@
+"""The `xla` kind: XLA's classic keys and results, and its entries as files hold them."""
+
+import re
+
+import farmhash
+
+from tunecache.core.entries import Result, Submission
+from tunecache.core.errors import InvalidInputError, excerpt
+from tunecache.core.keys import MAX_VERSION, XLA, Key, check_slots
+from tunecache.core.limits import Limits
+from tunecache.formats import textproto, xla_entries, xla_messages, xla_results
+from tunecache.formats.textproto import Field
+from tunecache.formats.xla_schema import CLASSES, Message
+
+NAME = XLA
+RESULT_TYPE = "AutotuneResult"
+
+_DNN_PART = re.compile(r", DNN version: [^,]*\Z")
+
+
+def check_key(key: Key, limits: Limits) -> None:
+    check_slots(key, limits)
+    # In a file, 0 means "the running release's", so an entry of version 0 would hit on all of them.
+    if key.version is not None and not (isinstance(key.version, int) and 1 <= key.version <= MAX_VERSION):
+        raise InvalidInputError(
+            f"version is {excerpt(str(key.version))}, but must be a whole number from 1 to {MAX_VERSION}."
+        )
+
+
+def read_result(value: str | bytes, limits: Limits) -> Result:
+    return xla_results.from_value(RESULT_TYPE, value, limits)
+
+
+def config(result: Result) -> str | bytes:
+    return xla_results.config(RESULT_TYPE, result)
+
+
+def device_fingerprint(device: str) -> str:
+    """The name that the fingerprint format has for a classic device string."""
+    return f"{farmhash.fingerprint64(_DNN_PART.sub('', device)):016x}"
+
+
+def read_entry(source: list[Field] | bytes, limits: Limits) -> Submission:
+    entry, result = xla_entries.split("ClassicEntry", "result", RESULT_TYPE, source, limits)
+    key = Key(entry.device, entry.hlo, entry.version or None)
+    check_key(key, limits)
+    return Submission(key, result)
+
+
+def entry_binary(key: Key, result: bytes) -> bytes:
+    entry: Message = CLASSES["ClassicEntry"](
+        device=key.device, hlo=key.hlo, result=result, version=key.version
+    )
+    return xla_messages.to_binary(entry)
+
+
+def entry_text(key: Key, result: str) -> str:
+    device, hlo = textproto.quote(key.device.encode()), textproto.quote(key.hlo.encode())
+    version = "" if key.version is None else f"  version: {key.version}\n"
+    return f"results {{\n  device: {device}\n  hlo: {hlo}\n  result {{ {result} }}\n{version}}}\n"

@@ -1,0 +1,74 @@
+"""The `xla-fingerprint` kind: the keys and results of JAX 0.11.2 and later.
+
+XLA's five key parts fill the three slots so that (device, hlo) is what XLA calls the target:
+device, `[explicit_version/]hlo_fingerprint`, and `codegen_version[/codegen_options_fingerprint]`.
+"""
+
+import re
+
+from tunecache.core.entries import Result, Submission
+from tunecache.core.errors import InvalidInputError, excerpt
+from tunecache.core.keys import Key, check_slots, parse_version
+from tunecache.core.limits import Limits
+from tunecache.formats import textproto, xla_entries, xla_messages, xla_results
+from tunecache.formats.textproto import Field
+from tunecache.formats.xla_paths import DEVICE_FINGERPRINT, TARGET
+from tunecache.formats.xla_schema import CLASSES, Message
+
+NAME = "xla-fingerprint"
+RESULT_TYPE = "AutotuneValue"
+
+_VERSION = re.compile(r"[^/]+(?:/.+)?")
+
+
+def check_key(key: Key, limits: Limits) -> None:
+    check_slots(key, limits)
+    # The device and the hlo become a path, so nothing but these forms may pass.
+    if not DEVICE_FINGERPRINT.fullmatch(key.device):
+        raise InvalidInputError(f"device is {excerpt(key.device)}, but must be 16 lower-case hex digits.")
+    if not TARGET.fullmatch(key.hlo):
+        raise InvalidInputError(
+            f"[explicit_version/]hlo_fingerprint is {excerpt(key.hlo)}, but the fingerprint must be 32 "
+            "lower-case hex digits, and an explicit version must be a plain file name."
+        )
+    if key.version is None or not _VERSION.fullmatch(str(key.version)):
+        raise InvalidInputError("the key needs a version: codegen_version[/codegen_options_fingerprint].")
+
+
+def read_result(value: str | bytes, limits: Limits) -> Result:
+    return xla_results.from_value(RESULT_TYPE, value, limits)
+
+
+def config(result: Result) -> str | bytes:
+    return xla_results.config(RESULT_TYPE, result)
+
+
+def read_entry(source: list[Field] | bytes, limits: Limits) -> Submission:
+    entry, result = xla_entries.split("AutotuneEntry", "value", RESULT_TYPE, source, limits)
+    target, environment = entry.key.target, entry.key.environment
+    if "/" in target.hlo_fingerprint + environment.codegen_version:
+        raise InvalidInputError("hlo_fingerprint and codegen_version cannot hold a '/'.")
+    hlo = f"{target.explicit_version}/" * bool(target.explicit_version) + target.hlo_fingerprint
+    options = environment.codegen_options_fingerprint
+    version = environment.codegen_version + f"/{options}" * bool(options)
+    key = Key(target.device, hlo, parse_version(version), NAME)
+    check_key(key, limits)
+    return Submission(key, result)
+
+
+def _key_message(key: Key) -> Message:
+    explicit_version, _, fingerprint = key.hlo.rpartition("/")
+    codegen_version, _, options = str(key.version).partition("/")
+    return CLASSES["AutotuneKey"](
+        target={"device": key.device, "explicit_version": explicit_version, "hlo_fingerprint": fingerprint},
+        environment={"codegen_version": codegen_version, "codegen_options_fingerprint": options},
+    )
+
+
+def entry_binary(key: Key, result: bytes) -> bytes:
+    return xla_messages.to_binary(CLASSES["AutotuneEntry"](key=_key_message(key), value=result))
+
+
+def entry_text(key: Key, result: str) -> str:
+    spelled = textproto.render(xla_messages.to_fields("AutotuneKey", _key_message(key)))
+    return f"entries {{\n  key {{ {spelled} }}\n  value {{ {result} }}\n}}\n"

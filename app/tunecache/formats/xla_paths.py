@@ -1,0 +1,16 @@
+"""The names that XLA gives to its files."""
+
+import re
+
+from tunecache.core.keys import DIGEST
+
+# XLA reads a file as text when its name ends so, in lower case, and else as binary.
+TEXT_SUFFIXES = (".txt", ".textproto", ".prototxt", ".pbtxt", ".txtpb")
+BINARY_SUFFIXES = (".pb", ".binpb", ".bin")
+
+DEVICE_FINGERPRINT = re.compile(r"[0-9a-f]{16}")
+# An explicit version is a directory: not hidden, not "..", and not named like an entry's file.
+TARGET = re.compile(r"(?:(?![0-9a-f]{32}\.pb/)[^./\\\0-\x1f][^/\\\0-\x1f]{0,62}/)?[0-9a-f]{32}")
+
+CLASSIC_FILE = re.compile(rf"({DIGEST.pattern})\.textproto")
+DIRECTORY_FILE = re.compile(rf"{CLASSIC_FILE.pattern}|{DEVICE_FINGERPRINT.pattern}/{TARGET.pattern}\.pb")

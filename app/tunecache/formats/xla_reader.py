@@ -1,0 +1,211 @@
+"""Reads any of XLA's results files. The content decides the format, never the extension."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import PurePath
+
+from tunecache.core.entries import Submission
+from tunecache.core.errors import InvalidInputError, TooLargeError, excerpt
+from tunecache.core.limits import Limits
+from tunecache.formats import encodings, textproto, wire, xla, xla_fingerprint, xla_messages, xla_results
+from tunecache.formats.textproto import Field, FieldError
+from tunecache.formats.xla_paths import CLASSIC_FILE
+from tunecache.formats.xla_schema import MESSAGES
+
+FORMAT_VERSION = 3
+
+_Read = Callable[[list[Field] | bytes, Limits], Submission]
+_Items = Iterator[Submission | InvalidInputError]
+
+_TEXT_ENTRIES: dict[str, _Read] = {"results": xla.read_entry, "entries": xla_fingerprint.read_entry}
+_BINARY_ENTRIES: dict[int, _Read] = {4: xla.read_entry, 3: xla_fingerprint.read_entry}
+_SCOPES = ("device_scope", "explicit_version_scope")  # XLA ignores both when it loads a file.
+_FIRST_FORMAT_FIELDS = ("dots", "convs")
+
+_FIRST_WORD = re.compile(textproto.BLANKS + rb"(?:([A-Za-z_]\w{3,})|\Z)")
+_TEXT_START = re.compile(
+    rb"~(?:version~:~\d\b(?!\.)|\w+_scope~:|(?:results|entries|dots|convs)~:?~\[?~[{<])".replace(
+        b"~", textproto.BLANKS
+    ),
+    re.IGNORECASE,
+)
+# The format's version; or an entry, whose key starts with a device; or a scope.
+_BINARY_START = re.compile(
+    rb"\x08[\x01-\x09](?:[\x0a\x12\x1a\x22]|\Z)|[\x12\x1a\x22][\x80-\xff]{0,3}[\0-\x7f]\x0a"
+    rb"|\x0a[\x80-\xff]?[\0-\x7f]\x0a[\x80-\xff]?[\0-\x7f]\x0a\x10|\x0a\x10[0-9a-f]{16}"
+)
+_CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")
+
+
+def looks_like_results(head: bytes) -> bool:
+    """Whether a file that starts with `head` is meant as a results file, valid or not."""
+    if encoding := encodings.wide_encoding(head):
+        head = head.decode(encoding, errors="replace").encode()
+    return bool(_TEXT_START.match(encodings.to_utf8(head))) or _is_known_binary(head)
+
+
+def read(data: bytes, name: str, limits: Limits) -> _Items:
+    """Each entry of a file, or the error that says why that entry is invalid.
+
+    An error that spoils the whole file is raised, maybe after entries have been yielded.
+    """
+    lines = None
+    try:
+        data = encodings.to_utf8(data)
+        if _is_binary(data):
+            yield from _read_binary(data, name, limits)
+        else:
+            data = data.removesuffix(b"\x1a")  # the end-of-file mark of some Windows tools
+            lines = textproto.Lines(data)
+            yield from _read_text(data, name, lines, limits)
+    except FieldError as error:
+        raise _placed(error, name, lines, 0, []) from None
+    except InvalidInputError as error:
+        raise error.at(name) from None
+
+
+def _is_known_binary(data: bytes) -> bool:
+    return bool(_BINARY_START.match(data) and _CONTROL.search(data, 0, 2048))
+
+
+def _is_binary(data: bytes) -> bool:
+    return _is_known_binary(data) or bool(_CONTROL.search(data, 0, 2048) and not _FIRST_WORD.match(data))
+
+
+def _read_text(data: bytes, name: str, lines: textproto.Lines, limits: Limits) -> _Items:
+    word = _FIRST_WORD.match(data)
+    if word and not word[1]:
+        raise InvalidInputError("there is nothing but blanks and comments (with curl, use --data-binary).")
+    if word and word[1].decode().lower() in MESSAGES[xla.RESULT_TYPE]:
+        yield _read_bare_result(data, name, lines, limits)
+        return
+    file = _File(limits)
+    for field in textproto.parse(data, limits):
+        field_name = field.name.lower()
+        if read_entry := _TEXT_ENTRIES.get(field_name):
+            number = file.count_entry(read_entry)
+            try:
+                yield read_entry(xla_messages.block(field), limits)
+            except InvalidInputError as error:
+                yield _placed(error, name, lines, number, [field])
+        elif field_name in _FIRST_FORMAT_FIELDS:
+            raise _too_old(file.version)
+        elif field_name == "version":
+            file.count_other(xla_messages.scalar(field, "int32"))
+        elif field_name in _SCOPES:
+            file.count_other()
+        else:
+            raise FieldError(
+                f"{excerpt(field.name)} is no field of an XLA results file, which has `version: 3` and "
+                "`results { ... }`, or `entries { ... }`.",
+                offset=field.offset,
+            )
+    file.finish()
+
+
+def _read_bare_result(
+    data: bytes, name: str, lines: textproto.Lines, limits: Limits
+) -> Submission | InvalidInputError:
+    named = CLASSIC_FILE.fullmatch(PurePath(name).name.removesuffix(".gz"))
+    if not named:
+        raise InvalidInputError(
+            "this is a result with no key. In a cache directory its file name, DIGEST.textproto, stands "
+            "for the key: push it under that name."
+        )
+    limits.check_item("result", len(data) // 2)  # Indentation does not count against the limit.
+    fields = list(textproto.parse(data, limits))
+    try:
+        return Submission(named[1], xla_results.from_fields(xla.RESULT_TYPE, fields, limits))
+    except InvalidInputError as error:
+        return _placed(error, name, lines, 0, fields)
+
+
+def _read_binary(data: bytes, name: str, limits: Limits) -> _Items:
+    if data[:1] not in b"\x08\x0a\x12\x1a\x22":
+        raise InvalidInputError("this is not an XLA results file, in text or binary form.")
+    if _is_bare_entry(data):
+        yield xla_fingerprint.read_entry(data, limits)
+        return
+    file = _File(limits)
+    for field_number, value in wire.records(data):
+        if isinstance(value, bytes) and field_number in (2, 3) and _is_first_format_entry(value):
+            raise _too_old(file.version)
+        if isinstance(value, bytes) and (read_entry := _BINARY_ENTRIES.get(field_number)):
+            number = file.count_entry(read_entry)
+            try:
+                yield read_entry(value, limits)
+            except InvalidInputError as error:
+                yield _placed(error, name, None, number, [])
+        elif field_number in (1, 2):
+            file.count_other(value if field_number == 1 and isinstance(value, int) else None)
+        else:
+            raise InvalidInputError(f"field {field_number} is no field of an XLA results file.")
+    file.finish()
+
+
+def _is_bare_entry(data: bytes) -> bool:
+    """A fingerprint directory's file starts with a key, where a whole cache could only have a scope."""
+    number, value = next(wire.records(data))
+    return number == 1 and isinstance(value, bytes) and value.startswith(b"\x0a")
+
+
+def _is_first_format_entry(value: bytes) -> bool:
+    """Format 1 kept its entries under the field numbers that the fingerprint format took later."""
+    return re.match(rb"\x0a[\x80-\xff]?[\0-\x7f](?:sm_|gfx)", value) is not None
+
+
+class _File:
+    """What is known so far of the file as a whole."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._entries = self._others = 0
+        self._is_classic = False
+        self.version: int | None = None
+
+    def count_entry(self, read_entry: _Read) -> int:
+        self._is_classic |= read_entry is xla.read_entry
+        self._entries += 1
+        self._limits.check_count(self._entries)
+        return self._entries
+
+    def count_other(self, version: int | None = None) -> None:
+        # Files that were joined repeat their heads, but not without end.
+        self._others += 1
+        if self._others > 2 * self._limits.max_keys + 2:
+            raise TooLargeError("the file repeats its top-level fields too often.")
+        if version is not None:
+            self.version = version
+            if version != FORMAT_VERSION:
+                raise _too_old(version)
+
+    def finish(self) -> None:
+        if self._is_classic and self.version is None:
+            raise InvalidInputError(
+                "the file does not say `version: 3`, so it may be from before format 3, and XLA refuses "
+                "it too. If you wrote it by hand, add that line."
+            )
+
+
+def _too_old(version: int | None) -> InvalidInputError:
+    if version is not None and version > FORMAT_VERSION:
+        return InvalidInputError(
+            f"the file says format version {version}, but tunecache reads format 3. "
+            "A key's own version belongs inside its entry."
+        )
+    return InvalidInputError(
+        f"the file is of format version {version or 1}, from before format 3. Today's XLA cannot use its "
+        "keys: tune again with a current release."
+    )
+
+
+def _placed(
+    error: InvalidInputError, name: str, lines: textproto.Lines | None, entry: int, fields: list[Field]
+) -> InvalidInputError:
+    """`error`, as `name:line: entry n: ...`."""
+    offset = fields[0].offset if fields else None
+    if isinstance(error, FieldError):
+        named = (field.offset for field in textproto.walk(fields) if field.name == error.name)
+        offset = error.offset if error.offset is not None else next(named, offset)
+    place = name if lines is None or offset is None else f"{name}:{lines.of(offset)}"
+    return error.at(f"{place}: entry {entry}" if entry else place)

@@ -1,0 +1,97 @@
+"""Checks XLA's results on their way in, and tells whether two hold the same config.
+
+`type` is "AutotuneResult" for the classic format and "AutotuneValue" for the fingerprint format.
+"""
+
+import sys
+
+from tunecache.core.entries import Result
+from tunecache.core.errors import InvalidInputError
+from tunecache.core.limits import Limits
+from tunecache.core.names import storable_size
+from tunecache.formats import textproto, xla_messages
+from tunecache.formats.textproto import Field, FieldError
+from tunecache.formats.xla_schema import Message
+
+_ALREADY_CHECKED = Limits(max_item_bytes=sys.maxsize, max_nesting=sys.maxsize)
+
+
+def from_value(type: str, value: str | bytes, limits: Limits) -> Result:
+    """Check a result given as text or in binary."""
+    if isinstance(value, str):
+        limits.check_item("result", storable_size("result", value))
+        return from_fields(type, list(textproto.parse(value.encode(), limits)), limits)
+    limits.check_item("result", len(value))
+    message = xla_messages.from_binary(type, value)
+    partly_unknown = xla_messages.has_unknown_fields(message)
+    _check(type, message, partly_unknown)
+    text = None if partly_unknown else textproto.render(xla_messages.to_fields(type, message))
+    return _sized(Result(text, xla_messages.to_binary(message)), limits)
+
+
+def from_fields(type: str, fields: list[Field], limits: Limits) -> Result:
+    message, unknown = xla_messages.from_fields(type, fields)
+    _check(type, message, any(isinstance(field.value, list) for field in unknown))
+    if unknown:
+        return _sized(Result(textproto.render(fields), None), limits)
+    text = textproto.render(xla_messages.to_fields(type, message))
+    return _sized(Result(text, xla_messages.to_binary(message)), limits)
+
+
+def config(type: str, result: Result) -> str | bytes:
+    """A value that is equal for results that differ only in `run_time` or in spelling."""
+    if result.binary is None:
+        fields = textproto.parse((result.text or "").encode(), _ALREADY_CHECKED)
+        return textproto.render(_sorted([field for field in fields if field.name != "run_time"]))
+    message = xla_messages.from_binary(type, result.binary)
+    if type == "AutotuneResult":
+        message.ClearField("run_time")
+        if (packed := _unpacked(message)) is not None:
+            message.other.config.value = xla_messages.to_binary(packed)
+    return xla_messages.to_binary(message)
+
+
+def _sorted(fields: list[Field]) -> list[Field]:
+    inside = [Field(name, _sorted(value) if isinstance(value, list) else value) for name, value, _ in fields]
+    return sorted(inside, key=lambda field: field.name)
+
+
+def _sized(result: Result, limits: Limits) -> Result:
+    limits.check_item("result", len(result.value))
+    return result
+
+
+def _unpacked(result: Message) -> Message | None:
+    packed = result.other.config
+    type = xla_messages.packed_type(packed.type_url)
+    return xla_messages.from_binary(type, packed.value) if type else None
+
+
+def _check(type: str, message: Message, may_be_new_backend: bool) -> None:
+    if type == "AutotuneResult":
+        choices, example = message, "gemm { algorithm: 3 }"
+    else:
+        choices, example = message.optimal_config.backend_config, "optimal_config { backend_config { ... } }"
+    choice = choices.WhichOneof("choice")
+    if choice is None and not may_be_new_backend:
+        raise InvalidInputError(f"the result holds no config, such as `{example}`.")
+    if choice == "triton":
+        _check_triton(choices.triton)
+    elif choice == "other" and (packed := _unpacked(message)) is not None:
+        if packed.DESCRIPTOR.name == "TritonGemmKey":
+            _check_triton(packed)
+        elif packed.DESCRIPTOR.name == "BackendConfig" and packed.HasField("triton"):
+            _check_triton(packed.triton)
+
+
+def _check_triton(triton: Message) -> None:
+    """Each of these fails the compile on every device, and some abort the process."""
+    for name in ("block_m", "block_n", "block_k", "num_stages", "num_warps", "num_ctas"):
+        value = getattr(triton, name)
+        if value > 0 and (name == "num_stages" or value.bit_count() == 1):
+            continue
+        if name.startswith("block"):
+            rule = "Triton tiles must be powers of two"
+        else:
+            rule = "XLA needs it to be " + ("1 or more" if name == "num_stages" else "a power of two")
+        raise FieldError(f"{name} is {value or 'missing'}, but {rule}.", name=name)

@@ -1,0 +1,223 @@
+"""XLA's autotune messages, as of JAX 0.12.1, in a private descriptor pool.
+
+JAX or TensorFlow may register the same names in the default pool of this process.
+"""
+
+from typing import Any, NamedTuple
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+# The classes are made at run time, so their fields have no static types.
+Message = Any
+
+
+class Slot(NamedTuple):
+    number: int
+    type: str  # a scalar type, or a name in MESSAGES or ENUMS
+    repeated: bool = False
+    oneof: bool = False
+
+
+def _choice(number: int, type: str) -> Slot:
+    return Slot(number, type, oneof=True)
+
+
+def _numbered(type: str, names: str) -> dict[str, Slot]:
+    return {name: Slot(number, type) for number, name in enumerate(names.split(), 1)}
+
+
+MAP_ENTRY = "TuningKnobsEntry"
+
+MESSAGES: dict[str, dict[str, Slot]] = {
+    "Any": {"type_url": Slot(1, "string"), "value": Slot(2, "bytes")},
+    "Duration": {"seconds": Slot(1, "int64"), "nanos": Slot(2, "int32")},
+    "UInt64Value": {"value": Slot(1, "uint64")},
+    # The classic format. An entry's result stays opaque here, to be read as an AutotuneResult.
+    "ClassicEntry": {
+        "device": Slot(1, "string"),
+        "hlo": Slot(2, "string"),
+        "result": Slot(3, "bytes"),
+        "version": Slot(4, "int32"),
+    },
+    "AutotuneResult": {
+        "conv": _choice(5, "ConvKey"),
+        "gemm": _choice(6, "GemmKey"),
+        "failure": Slot(7, "FailureResult"),
+        "scratch_bytes": Slot(8, "int64"),
+        "run_time": Slot(9, "Duration"),
+        "cuda_conv_plan": _choice(15, "CudaConvPlanKey"),
+        "algorithm": _choice(16, "AlgorithmProto"),
+        "triton": _choice(17, "TritonGemmKey"),
+        "custom_kernel_fusion": _choice(18, "CustomKernelFusionKey"),
+        "other": _choice(19, "BackendConfigKey"),
+    },
+    "ConvKey": {"algorithm": Slot(1, "int64"), "tensor_ops_enabled": Slot(2, "bool")},
+    "CudaConvPlanKey": {"exec_plan_id": Slot(1, "string")},
+    "CustomKernelFusionKey": {"kernel_index": Slot(1, "int64")},
+    "BackendConfigKey": {"name": Slot(1, "string"), "config": Slot(2, "Any")},
+    "FailureResult": {
+        "kind": Slot(1, "FailureKind"),
+        "msg": Slot(2, "string"),
+        "reference_conv": _choice(11, "ConvKey"),
+        "reference_gemm": _choice(12, "GemmKey"),
+        "buffer_address": Slot(13, "int64"),
+        "reference_cuda_conv_plan": _choice(14, "CudaConvPlanKey"),
+        "reference_algorithm": _choice(15, "AlgorithmProto"),
+    },
+    # The fingerprint format. Likewise, an entry's value is read as an AutotuneValue.
+    "AutotuneEntry": {"key": Slot(1, "AutotuneKey"), "value": Slot(2, "bytes")},
+    "AutotuneKey": {"target": Slot(1, "TargetKey"), "environment": Slot(2, "EnvironmentKey")},
+    "TargetKey": _numbered("string", "device explicit_version hlo_fingerprint"),
+    "EnvironmentKey": _numbered("string", "codegen_version codegen_options_fingerprint"),
+    "AutotuneValue": {"optimal_config": Slot(1, "Config"), "optimal_backend_version": Slot(2, "string")},
+    "Config": {"backend": Slot(1, "Backend"), "backend_config": Slot(2, "BackendConfig")},
+    "BackendConfig": {
+        "gemm": _choice(1, "GemmKey"),
+        "triton": _choice(2, "TritonGemmKey"),
+        "block_level": _choice(3, "BlockLevelFusionConfig"),
+        "algorithm": _choice(4, "AlgorithmProto"),
+        "llvm_kernel": _choice(5, "LlvmKernelOptions"),
+        "native_emitter": _choice(6, "NativeEmitterBackendConfig"),
+        "ynn_fusion": _choice(7, "YnnFusionOptions"),
+        "tensor_ir": _choice(8, "TensorIrFusionConfig"),
+    },
+    # The configs of each backend.
+    "GemmKey": {
+        **_numbered("int64", "algorithm autotune_workspace_size"),
+        "unfuse_fp8_output": Slot(3, "bool"),
+        "algorithm_proto": Slot(4, "BlasLtMatmulAlgorithmProto"),
+    },
+    "BlasLtMatmulAlgorithmProto": {
+        "library_version": Slot(1, "int64"),
+        "cublaslt": _choice(2, "CublasLtMatmulAlgorithmProto"),
+    },
+    "CublasLtMatmulAlgorithmProto": {
+        **_numbered(
+            "int32",
+            "algo_id tile_id split_k reduction_scheme cta_swizzling custom_option stages_id "
+            "inner_shape_id cluster_shape_id",
+        ),
+        "numerical_impl_flags": Slot(10, "int64"),
+    },
+    "TritonGemmKey": {
+        **_numbered("int64", "block_m block_n block_k split_k num_stages num_warps num_ctas"),
+        "is_tma_allowed": Slot(8, "bool"),
+        "is_warp_specialization_allowed": Slot(9, "bool"),
+        "waves_per_eu": Slot(10, "int64"),
+        "group_size": Slot(11, "int64"),
+        "mfma_size": Slot(12, "int64"),
+    },
+    "AlgorithmProto": {
+        "algo_id": Slot(1, "int64"),
+        "math_type": Slot(2, "MathType"),
+        "tuning_knobs": Slot(4, MAP_ENTRY, repeated=True),
+        "is_cudnn_frontend": Slot(5, "bool"),
+        "workspace_size": Slot(6, "UInt64Value"),
+    },
+    MAP_ENTRY: _numbered("int64", "key value"),
+    "BlockLevelFusionConfig": {
+        "output_tile_sizes": Slot(1, "int64", repeated=True),
+        "num_warps": Slot(2, "int64"),
+        "output_tiles": Slot(3, "Tile", repeated=True),
+        "num_ctas": Slot(4, "int32"),
+        "num_stages": Slot(5, "int32"),
+        "is_tma_allowed": Slot(6, "bool"),
+        "is_warp_specialization_allowed": Slot(7, "bool"),
+        "waves_per_eu": Slot(8, "int32"),
+        "num_tiles_per_pid": Slot(9, "int32"),
+        "group_size": Slot(10, "int32"),
+        "sequential_tile_sizes": Slot(11, "int64", repeated=True),
+        "mfma_size": Slot(12, "int32"),
+    },
+    "Tile": {"sizes": Slot(1, "int64", repeated=True)},
+    "NativeEmitterBackendConfig": {"type": Slot(1, "NativeEmitterType"), "unroll_factor": Slot(2, "int32")},
+    "TensorIrFusionConfig": {
+        "tile_size": Slot(1, "int32", repeated=True),
+        "reduction_tile_size": Slot(2, "int64"),
+    },
+    "LlvmKernelOptions": _numbered(
+        "bool",
+        "slp_vectorizer_disabled disable_loop_unrolling optimize_for_size disable_platform_dependent_math",
+    ),
+    "YnnFusionOptions": {"use_threadpool": Slot(1, "bool")},
+}
+
+_EMITTER_TYPES = (
+    "INVALID LOOP IN_PLACE_DYNAMIC_UPDATE_SLICE CONCATENATE REDUCTION_ROW REDUCTION_MULTIROW "
+    "REDUCTION_COLUMN REDUCTION_MULTICOLUMN SCATTER_SORTED_INDICES SCATTER_DISTRIBUTED_UPDATES "
+    "TRANSPOSE PACKED_TRANSPOSE"
+)
+
+ENUMS: dict[str, dict[str, int]] = {
+    "MathType": {"DEFAULT_MATH": 0, "TENSOR_OP_MATH": 1},
+    "FailureKind": {"UNKNOWN": 0, "REDZONE_MODIFIED": 1, "WRONG_RESULT": 2, "DISQUALIFIED": 3},
+    "NativeEmitterType": {f"NATIVE_EMITTER_TYPE_{name}": n for n, name in enumerate(_EMITTER_TYPES.split())},
+    "Backend": {
+        "UNSPECIFIED_BACKEND": 0,
+        "CUDNN": 1,
+        "TRITON": 2,
+        "CUBLASLT": 4,
+        "HIPBLASLT": 6,
+        "MIOPEN": 7,
+        "CUSTOM_KERNEL": 8,
+        "BLOCK_LEVEL_EMITTER": 9,
+        "NATIVE_EMITTER": 10,
+        "LLVM_KERNEL_EMITTER": 11,
+        "CUBLASLT_FISSION": 13,
+        "CUSTOM_KERNEL_FISSION": 14,
+        "HIPBLASLT_FISSION": 16,
+        "YNNPACK": 17,
+        "BLOCK_LEVEL_EMITTER_CPU": 18,
+        "TENSOR_IR": 19,
+        "CUDNN_FISSION": 20,
+    },
+}
+
+# The types that XLA packs into `other.config`, by their names there.
+PACKED_TYPES = {
+    "xla.autotuner.BackendConfig": "BackendConfig",
+    "xla.AutotuneResult.GemmKey": "GemmKey",
+    "xla.AutotuneResult.TritonGemmKey": "TritonGemmKey",
+    "xla.AutotuneResult.CustomKernelFusionKey": "CustomKernelFusionKey",
+    "xla.gpu.BlockLevelFusionConfig": "BlockLevelFusionConfig",
+    "xla.xtile.BlockLevelFusionConfig": "BlockLevelFusionConfig",
+    "xla.gpu.NativeEmitterBackendConfig": "NativeEmitterBackendConfig",
+    "stream_executor.dnn.AlgorithmProto": "AlgorithmProto",
+}
+
+
+def _describe(message: descriptor_pb2.DescriptorProto, name: str) -> None:
+    message.name = name
+    if name == MAP_ENTRY:
+        message.options.map_entry = True
+    # The members of a oneof must be declared side by side.
+    for field_name, slot in sorted(MESSAGES[name].items(), key=lambda item: item[1].oneof):
+        field = message.field.add(name=field_name, number=slot.number)
+        field.label = field.LABEL_REPEATED if slot.repeated else field.LABEL_OPTIONAL
+        if slot.type in MESSAGES or slot.type in ENUMS:
+            field.type = field.TYPE_ENUM if slot.type in ENUMS else field.TYPE_MESSAGE
+            field.type_name = slot.type
+        else:
+            field.type = getattr(field, f"TYPE_{slot.type.upper()}")
+        if slot.type == MAP_ENTRY:
+            _describe(message.nested_type.add(), MAP_ENTRY)
+        if slot.oneof:
+            field.oneof_index = 0
+            if not message.oneof_decl:
+                message.oneof_decl.add(name="choice")
+
+
+def _build_classes() -> dict[str, Any]:
+    file = descriptor_pb2.FileDescriptorProto(name="xla.proto", package="xla", syntax="proto3")
+    for name, values in ENUMS.items():
+        enum = file.enum_type.add(name=name)
+        for value, number in values.items():
+            enum.value.add(name=value, number=number)
+    for name in MESSAGES:
+        if name != MAP_ENTRY:
+            _describe(file.message_type.add(), name)
+    messages = message_factory.GetMessages([file], pool=descriptor_pool.DescriptorPool())
+    return {name.removeprefix("xla."): cls for name, cls in messages.items()}
+
+
+CLASSES = _build_classes()
