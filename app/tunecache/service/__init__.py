@@ -1,0 +1,1 @@
+"""The rules of the cache, one module for each feature."""

@@ -1,0 +1,70 @@
+"""One replica of the cache: its parts, started and stopped together."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from tunecache.core.errors import UnavailableError
+from tunecache.service.coherence import Coherence
+from tunecache.service.listing import Listing
+from tunecache.service.reads import Reads
+from tunecache.service.settings import Settings
+from tunecache.service.versions import Versions, start_new_epochs
+from tunecache.service.writes import Writes
+from tunecache.store import engines, migrations, namespaces
+from tunecache.store.database import Database
+from tunecache.store.memory_tier import MemoryTier
+from tunecache.store.redis_tier import RedisTier
+
+
+@dataclass(frozen=True, slots=True)
+class Cache:
+    database: Database
+    redis: RedisTier | None
+    reads: Reads
+    writes: Writes
+    versions: Versions
+    listing: Listing
+
+    async def check_database(self) -> None:
+        async with self.database.reading() as connection:
+            await namespaces.last_change(connection)
+
+
+@asynccontextmanager
+async def open_cache(settings: Settings) -> AsyncIterator[Cache]:
+    async with AsyncExitStack() as stack:
+        database = Database(settings.database_url)
+        stack.push_async_callback(database.close)
+        redis = RedisTier(settings.redis_url) if settings.redis_url else None
+        if redis:
+            stack.push_async_callback(redis.close)
+        coherence = Coherence(database, settings.lease_seconds)
+        await stack.enter_async_context(coherence.running())
+        reads = Reads(database, coherence, MemoryTier(settings.memory_bytes), redis)
+        yield Cache(
+            database,
+            redis,
+            reads,
+            Writes(database, coherence),
+            Versions(database, coherence),
+            Listing(database),
+        )
+
+
+async def migrate(settings: Settings, *, after_restore: bool = False) -> str:
+    """Bring the tables up to date, and return where they are."""
+    where = engines.describe(settings.database_url)
+    database = Database(settings.database_url)
+    try:
+        await migrations.migrate(database)
+        if after_restore:
+            await start_new_epochs(database)
+    except (UnavailableError, ValueError) as error:
+        cause = error.__cause__ or error
+        raise UnavailableError(
+            f"cannot use the {where}: {str(cause) or 'no answer'}. Check TUNECACHE_DATABASE_URL."
+        ) from None
+    finally:
+        await database.close()
+    return where

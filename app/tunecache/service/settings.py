@@ -1,0 +1,64 @@
+"""The server's settings, from TUNECACHE_* environment variables."""
+
+from pydantic import Field, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+from redis.asyncio.connection import parse_url
+
+from tunecache.core.errors import InvalidInputError
+from tunecache.core.limits import MIB, Limits
+from tunecache.store import engines
+
+_DEFAULTS = Limits()
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="TUNECACHE_", env_ignore_empty=True, str_strip_whitespace=True
+    )
+
+    database_url: str = Field("sqlite:///tunecache.db", repr=False)
+    redis_url: str | None = Field(None, repr=False)
+    admin_token: str | None = Field(None, repr=False)
+    allow_unauthenticated: bool = False
+    # The client's patience with a bump exceeds the longest lease.
+    lease_seconds: float = Field(30, ge=1, le=60)
+    memory_bytes: int = Field(256 * MIB, ge=0)
+    max_body_bytes: int = Field(_DEFAULTS.max_body_bytes, ge=1024)
+    max_keys: int = Field(_DEFAULTS.max_keys, ge=1)
+    max_item_bytes: int = Field(_DEFAULTS.max_item_bytes, ge=1)
+    # The parsers recurse, within Python's own limit.
+    max_nesting: int = Field(_DEFAULTS.max_nesting, ge=8, le=200)
+
+    @field_validator("admin_token")
+    @classmethod
+    def _fits_a_header(cls, token: str | None) -> str | None:
+        if token is not None and not (token and token.isascii() and token.isprintable()):
+            raise ValueError("must be printable ASCII")
+        return token
+
+    @field_validator("redis_url")
+    @classmethod
+    def _names_a_redis(cls, url: str | None) -> str | None:
+        try:
+            if url is not None:
+                parse_url(url)
+        except ValueError:
+            raise ValueError("must be redis://HOST:PORT/DB, or rediss://... for TLS") from None
+        return url
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.max_body_bytes, self.max_keys, self.max_item_bytes, self.max_nesting)
+
+    @property
+    def embedded(self) -> bool:
+        return engines.sqlite_path(self.database_url) is not None
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        first = error.errors()[0]
+        message = first["msg"].removeprefix("Value error, ")
+        raise InvalidInputError(f"TUNECACHE_{str(first['loc'][0]).upper()}: {message}.") from None

@@ -1,0 +1,88 @@
+"""Bumps and invalidations."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tunecache.core.entries import Selection
+from tunecache.core.errors import InvalidInputError, PreconditionError
+from tunecache.core.keys import MAX_VERSION
+from tunecache.core.namespaces import Namespace
+from tunecache.service.coherence import Coherence
+from tunecache.service.listing import require_namespace
+from tunecache.store import entries, namespaces, writes
+from tunecache.store.database import SCAN_SECONDS, WRITE_SECONDS, Database
+
+
+@dataclass(frozen=True, slots=True)
+class Invalidation:
+    namespace: Namespace
+    entries: int
+    # Entries known by digest alone, which stay valid though they may be of the device or version named.
+    digest_only_kept: int
+
+
+class Versions:
+    def __init__(self, database: Database, coherence: Coherence) -> None:
+        self._database = database
+        self._coherence = coherence
+
+    async def bump(
+        self, name: str, *, to: int | None, if_version: int | None, actor: str, reason: str | None
+    ) -> Namespace:
+        """Raise the namespace's version, and invalidate everything in it."""
+        async with self._coherence.changing(WRITE_SECONDS) as connection:
+            namespace = await require_namespace(connection, name, lock=True)
+            state = f"namespace {name} is at version {namespace.version}"
+            if if_version is not None and if_version != namespace.version:
+                raise PreconditionError(f"if_version is {if_version}, but {state}. Nothing was bumped.")
+            version = namespace.version + 1 if to is None else to
+            if not namespace.version < version <= MAX_VERSION:
+                raise PreconditionError(f"{state}, and a bump needs a higher one, up to {MAX_VERSION}.")
+            raised = replace(namespace, version=version)
+            return await namespaces.start_epoch(
+                connection, raised, "bump", actor=actor, reason=reason, now=datetime.now(UTC)
+            )
+
+    async def invalidate(
+        self, name: str, selection: Selection, *, dry_run: bool, actor: str, reason: str | None
+    ) -> Invalidation:
+        if replace(selection, include_digest_only=False) == Selection():
+            raise InvalidInputError(
+                "say what to invalidate: digests, device, version, kind, labels, writer, since or until. "
+                "To invalidate everything, bump."
+            )
+        if dry_run:
+            async with self._database.reading(SCAN_SECONDS) as connection:
+                return await _preview(connection, await require_namespace(connection, name), selection)
+        async with self._coherence.changing(SCAN_SECONDS) as connection:
+            namespace = await require_namespace(connection, name, lock=True)
+            preview, now = await _preview(connection, namespace, selection), datetime.now(UTC)
+            if count := await writes.invalidate(connection, namespace, selection, now):
+                namespace = await namespaces.start_epoch(
+                    connection, namespace, "invalidate", actor=actor, reason=reason, now=now, entries=count
+                )
+            return replace(preview, namespace=namespace)
+
+
+async def _preview(connection: AsyncConnection, namespace: Namespace, selection: Selection) -> Invalidation:
+    keyed, digest_only = await entries.count(
+        connection, namespace, replace(selection, include_digest_only=True)
+    )
+    spared = (selection.devices or selection.version is not None) and not selection.include_digest_only
+    return (
+        Invalidation(namespace, keyed, digest_only)
+        if spared
+        else Invalidation(namespace, keyed + digest_only, 0)
+    )
+
+
+async def start_new_epochs(database: Database) -> None:
+    """After a restore: no copy, cursor or `if_epoch` from the lost future may pass for current."""
+    async with database.writing(seconds=None) as connection:
+        for listed in await namespaces.list_all(connection):
+            namespace = await require_namespace(connection, listed.name, lock=True)
+            await namespaces.start_epoch(
+                connection, namespace, "restore", actor="migrate", now=datetime.now(UTC)
+            )

@@ -1,0 +1,45 @@
+"""Queries on the configs that lost."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tunecache.core.entries import Provenance, Result, Rival
+from tunecache.core.namespaces import Namespace
+from tunecache.store.batches import insert_rows, one_of
+from tunecache.store.tables import conflicts
+from tunecache.store.writes import result_columns
+
+
+async def find(
+    connection: AsyncConnection, namespace: Namespace, sequences: Sequence[int]
+) -> dict[int, list[Rival]]:
+    """The rivals of the entries with these sequence numbers, oldest first."""
+    rivals: dict[int, list[Rival]] = defaultdict(list)
+    if sequences:
+        query = select(conflicts).where(
+            conflicts.c.namespace_id == namespace.id,
+            one_of(connection, conflicts.c.entry_sequence, sequences),
+        )
+        for row in await connection.execute(query.order_by(conflicts.c.position)):
+            provenance = Provenance(row.writer, row.labels, row.created_at)
+            rivals[row.entry_sequence].append(Rival(Result(row.result_text, row.result_binary), provenance))
+    return rivals
+
+
+async def insert(
+    connection: AsyncConnection, namespace: Namespace, rivals: Iterable[tuple[int, int, Rival]]
+) -> None:
+    """Store each rival under its entry's sequence number and its position among that entry's rivals."""
+    rows = [
+        {
+            "namespace_id": namespace.id,
+            "entry_sequence": sequence,
+            "position": position,
+            **result_columns(rival.result, rival.provenance),
+        }
+        for sequence, position, rival in rivals
+    ]
+    await insert_rows(connection, conflicts, rows)

@@ -1,0 +1,90 @@
+"""Queries that read entries."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Column, and_, exists, func, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tunecache.core.entries import Entry, Provenance, Result, Selection
+from tunecache.core.keys import Key, parse_version
+from tunecache.core.namespaces import Namespace
+from tunecache.store import namespaces, selections, tables
+from tunecache.store.batches import one_of
+from tunecache.store.tables import conflicts, devices, entries
+
+_NAMES = "digest kind device hlo version result_text result_binary writer labels created_at"
+COLUMNS: list[Column[Any]] = [entries.c[name] for name in _NAMES.split()]
+
+
+def from_row(row: Sequence[Any]) -> Entry:
+    """The entry in a row that ends with `COLUMNS`."""
+    digest, kind, device, hlo, version, text, binary, writer, labels, created_at = row[-len(COLUMNS) :]
+    key = None if device is None else Key(device, hlo, parse_version(version), kind)
+    return Entry(digest, kind, key, Result(text, binary), Provenance(writer, labels, created_at))
+
+
+async def find(
+    connection: AsyncConnection, name: str, digests: Sequence[str]
+) -> tuple[Namespace, list[Entry]]:
+    namespace, rows = await _with_namespace(connection, name, digests, COLUMNS)
+    return namespace, [from_row(row) for row in rows]
+
+
+async def find_results(
+    connection: AsyncConnection, name: str, digests: Sequence[str]
+) -> tuple[Namespace, dict[str, str | bytes]]:
+    columns = [entries.c.digest, entries.c.result_text, entries.c.result_binary]
+    namespace, rows = await _with_namespace(connection, name, digests, columns)
+    return namespace, {row[-3]: Result(row[-2], row[-1]).value for row in rows}
+
+
+async def _with_namespace(
+    connection: AsyncConnection, name: str, digests: Sequence[str], columns: Sequence[Column[Any]]
+) -> tuple[Namespace, list[Sequence[Any]]]:
+    """One statement reads the rows and the epoch that they may be cached under."""
+    wanted = and_(
+        entries.c.generation == tables.namespaces.c.generation,
+        entries.c.invalidated_at.is_(None),
+        one_of(connection, entries.c.digest, digests),
+    )
+    query = select(*namespaces.COLUMNS, *columns).select_from(tables.namespaces.outerjoin(entries, wanted))
+    rows = (await connection.execute(query.where(tables.namespaces.c.name == name))).all()
+    return namespaces.from_row(rows[0]), [row for row in rows if row[-len(columns)] is not None]
+
+
+async def page(
+    connection: AsyncConnection,
+    namespace: Namespace,
+    selection: Selection,
+    *,
+    after: int,
+    limit: int,
+    contested: bool = False,
+) -> dict[int, Entry]:
+    """Valid entries by sequence number, oldest first; if `contested`, only those with conflicts."""
+    query = select(entries.c.sequence, *COLUMNS).where(
+        selections.valid(connection, namespace, selection), entries.c.sequence > after
+    )
+    if contested:
+        query = query.where(
+            exists().where(
+                conflicts.c.namespace_id == namespace.id, conflicts.c.entry_sequence == entries.c.sequence
+            )
+        )
+    rows = await connection.execute(query.order_by(entries.c.sequence).limit(limit))
+    return {row[0]: from_row(row) for row in rows}
+
+
+async def count(connection: AsyncConnection, namespace: Namespace, selection: Selection) -> tuple[int, int]:
+    """How many valid entries match: those with a key, and those known by digest alone."""
+    query = select(func.count(), func.count(entries.c.device))
+    total, keyed = (
+        await connection.execute(query.where(selections.valid(connection, namespace, selection)))
+    ).one()
+    return keyed, total - keyed
+
+
+async def device_names(connection: AsyncConnection, namespace: Namespace) -> Sequence[str]:
+    query = select(devices.c.name).where(devices.c.namespace_id == namespace.id).order_by(devices.c.name)
+    return (await connection.execute(query)).scalars().all()

@@ -1,0 +1,58 @@
+"""Queries on the replicas' leases. Postgres only, and all on its clock."""
+
+from datetime import timedelta
+
+from sqlalchemy import delete, func, select, text
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tunecache.store.engines import APPLICATION_NAME
+from tunecache.store.tables import leases
+
+_END_STALLED = text("""
+    SELECT pg_terminate_backend(holder.pid) FROM pg_stat_activity AS holder
+    WHERE holder.datname = current_database() AND holder.usename = current_user
+      AND holder.application_name = :application AND holder.wait_event_type = 'Client'
+      AND holder.state_change < clock_timestamp() - make_interval(secs => :seconds)
+      AND holder.pid IN (
+        SELECT unnest(pg_blocking_pids(pid)) FROM pg_stat_activity
+        WHERE wait_event_type = 'Lock' AND application_name = :application
+      )
+""")
+
+
+async def renew(connection: AsyncConnection, replica: str, acknowledged: int, seconds: float) -> None:
+    values = {"acknowledged": acknowledged, "expires_at": func.clock_timestamp() + timedelta(seconds=seconds)}
+    # The statement is its own transaction, and a lease that a crash could undo would be no lease.
+    durable = func.set_config(
+        "synchronous_commit",
+        func.coalesce(func.nullif(func.current_setting("synchronous_commit"), "off"), "on"),
+        True,
+    )
+    upsert = insert(leases).values(replica=replica, **values)
+    await connection.execute(
+        upsert.on_conflict_do_update(index_elements=[leases.c.replica], set_=values).returning(durable)
+    )
+
+
+async def release(connection: AsyncConnection, replica: str) -> None:
+    """Give up this replica's lease, and clear away those of replicas that died long ago."""
+    long_expired = leases.c.expires_at < func.clock_timestamp() - timedelta(hours=1)
+    await connection.execute(delete(leases).where((leases.c.replica == replica) | long_expired))
+
+
+async def seconds_left_to_laggards(connection: AsyncConnection, change: int) -> float:
+    """How long the last lease runs whose holder has not acknowledged `change`; 0 if there is none."""
+    query = select(func.extract("epoch", func.max(leases.c.expires_at) - func.clock_timestamp()))
+    left = (await connection.execute(query.where(leases.c.acknowledged < change))).scalar_one()
+    return max(0.0, float(left or 0))
+
+
+async def end_stalled_transactions(connection: AsyncConnection, seconds: float) -> int:
+    """Roll back replicas that have fallen silent while they hold a lock that another one waits for.
+
+    idle_in_transaction_session_timeout would miss a replica that stopped in the middle of a statement.
+    """
+    return len(
+        (await connection.execute(_END_STALLED, {"application": APPLICATION_NAME, "seconds": seconds})).all()
+    )

@@ -1,0 +1,42 @@
+"""Brings a database's tables up to date."""
+
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import Connection, func, select
+
+from tunecache.core.errors import PreconditionError
+from tunecache.store.database import Database
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the migrations inside the package; a checkout has them at its top.
+_SCRIPTS = (
+    _PACKAGE / "migrations" if (_PACKAGE / "migrations").is_dir() else _PACKAGE.parents[1] / "migrations"
+)
+_ADVISORY_LOCK = int.from_bytes(b"tunecach")
+
+
+async def migrate(database: Database) -> None:
+    """All in one transaction. Of several processes that start at once, one works and the rest wait."""
+    async with database.writing(seconds=None) as connection:
+        if not database.embedded:
+            await connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
+            # A migration that queued for a table's lock would stall every request behind it.
+            await connection.exec_driver_sql("SET LOCAL lock_timeout = '5s'")
+        await connection.run_sync(_upgrade)
+
+
+def _upgrade(connection: Connection) -> None:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(_SCRIPTS).replace("%", "%%"))
+    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+    current = MigrationContext.configure(connection).get_current_revision()
+    if current is not None and current not in known:
+        raise PreconditionError(
+            f"the database is at migration {current}, which this release does not know. "
+            "Upgrade tunecache, or give it a database of its own."
+        )
+    command.upgrade(config, "head")

@@ -1,0 +1,108 @@
+"""Queries on namespaces, and on the counter of their changes."""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from datetime import datetime
+from typing import Any, Literal
+
+from sqlalchemy import insert, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tunecache.core.namespaces import FIRST_VERSION, Namespace, new_epoch
+from tunecache.store.batches import insert_rows
+from tunecache.store.tables import change_counter, invalidations, namespaces
+
+COLUMNS = [namespaces.c[field.name] for field in fields(Namespace)]
+
+
+def from_row(row: Sequence[Any]) -> Namespace:
+    """The namespace in a row that starts with `COLUMNS`."""
+    return Namespace(*row[: len(COLUMNS)])
+
+
+async def find(connection: AsyncConnection, name: str, *, lock: bool = False) -> Namespace | None:
+    query = select(*COLUMNS).where(namespaces.c.name == name)
+    row = (await connection.execute(query.with_for_update() if lock else query)).first()
+    return from_row(row) if row else None
+
+
+async def list_all(connection: AsyncConnection) -> list[Namespace]:
+    return [from_row(row) for row in await connection.execute(select(*COLUMNS).order_by(namespaces.c.name))]
+
+
+async def create_and_lock(connection: AsyncConnection, name: str) -> Namespace:
+    """If another replica is creating it too, this waits and locks that one's."""
+    row = {"name": name, "version": FIRST_VERSION, "epoch": new_epoch(), "generation": 0, "sequence": 0}
+    await insert_rows(
+        connection, namespaces, [{**row, "bumped_at_sequence": 0, "last_change": 0}], skip_existing=True
+    )
+    namespace = await find(connection, name, lock=True)
+    assert namespace is not None
+    if namespace.generation:
+        return namespace
+    change = await _next_change(connection)
+    return await _save(connection, replace(namespace, generation=change), change)
+
+
+async def take_sequences(connection: AsyncConnection, namespace: Namespace, last: int) -> Namespace:
+    """Note that the locked namespace has given out sequence numbers up to `last`."""
+    if last != namespace.sequence:
+        await connection.execute(
+            update(namespaces).where(namespaces.c.id == namespace.id).values(sequence=last)
+        )
+    return replace(namespace, sequence=last)
+
+
+async def start_epoch(
+    connection: AsyncConnection,
+    namespace: Namespace,
+    action: Literal["bump", "invalidate", "replace", "restore"],
+    *,
+    actor: str,
+    now: datetime,
+    reason: str | None = None,
+    entries: int | None = None,
+) -> Namespace:
+    """Give the locked namespace a new epoch, and record why. A bump also ends its generation."""
+    change = await _next_change(connection)
+    namespace = replace(namespace, epoch=new_epoch(), sequence=namespace.sequence + 1)
+    if action == "bump":
+        namespace = replace(namespace, generation=change, bumped_at_sequence=namespace.sequence)
+    await connection.execute(
+        insert(invalidations).values(
+            namespace_id=namespace.id,
+            sequence=namespace.sequence,
+            action=action,
+            version=namespace.version,
+            entries=entries,
+            actor=actor,
+            reason=reason,
+            created_at=now,
+        )
+    )
+    return await _save(connection, namespace, change)
+
+
+async def last_change(connection: AsyncConnection) -> int:
+    return int((await connection.execute(select(change_counter.c.value))).scalar_one())
+
+
+async def changed_since(connection: AsyncConnection, change: int) -> tuple[int, list[Namespace]]:
+    """The last change, and the namespaces that changed after `change`, from one statement."""
+    joined = change_counter.outerjoin(namespaces, namespaces.c.last_change > change)
+    rows = (await connection.execute(select(*COLUMNS, change_counter.c.value).select_from(joined))).all()
+    return rows[0].value, [from_row(row) for row in rows if row.id is not None]
+
+
+async def _next_change(connection: AsyncConnection) -> int:
+    """Called only with a namespace's row locked, so that the two locks are always taken in one order."""
+    count = update(change_counter).values(value=change_counter.c.value + 1).returning(change_counter.c.value)
+    return int((await connection.execute(count)).scalar_one())
+
+
+async def _save(connection: AsyncConnection, namespace: Namespace, change: int) -> Namespace:
+    values = {column.name: getattr(namespace, column.name) for column in COLUMNS[2:]}
+    await connection.execute(
+        update(namespaces).where(namespaces.c.id == namespace.id).values(**values, last_change=change)
+    )
+    return namespace

@@ -1,0 +1,68 @@
+"""The WHERE clauses that say which entries are meant."""
+
+from datetime import datetime
+
+from sqlalchemy import ColumnElement, and_, func, or_, select, true
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tunecache.core.entries import Selection
+from tunecache.core.namespaces import Namespace
+from tunecache.store.batches import one_of
+from tunecache.store.tables import entries, invalidations
+
+
+def valid(connection: AsyncConnection, namespace: Namespace, selection: Selection) -> ColumnElement[bool]:
+    # Two ways to say "since the last bump", one for each index.
+    if selection.digests is not None:
+        current = entries.c.generation == namespace.generation
+    else:
+        current = and_(
+            entries.c.namespace_id == namespace.id, entries.c.sequence > namespace.bumped_at_sequence
+        )
+    return and_(current, entries.c.invalidated_at.is_(None), _matching(connection, selection))
+
+
+def invalidated(
+    connection: AsyncConnection, namespace: Namespace, selection: Selection, since: datetime
+) -> ColumnElement[bool]:
+    """The entries that stopped being valid after `since`; of several for one key, the last."""
+    last_earlier_bump = select(func.coalesce(func.max(invalidations.c.sequence), 0)).where(
+        invalidations.c.namespace_id == namespace.id,
+        invalidations.c.action == "bump",
+        invalidations.c.created_at < since,
+    )
+    bumped = and_(
+        entries.c.invalidated_at.is_(None),
+        entries.c.sequence > last_earlier_bump.scalar_subquery(),
+        entries.c.sequence < namespace.bumped_at_sequence,
+    )
+    ours = entries.c.namespace_id == namespace.id
+    last_of_each_key = (
+        select(func.max(entries.c.sequence))
+        .where(ours, or_(entries.c.invalidated_at >= since, bumped), _matching(connection, selection))
+        .group_by(entries.c.digest)
+        .correlate(None)
+    )
+    return and_(ours, entries.c.sequence.in_(last_of_each_key))
+
+
+def _matching(connection: AsyncConnection, selection: Selection) -> ColumnElement[bool]:
+    of_key = []
+    if selection.devices:
+        of_key.append(one_of(connection, entries.c.device, selection.devices))
+    if selection.version is not None:
+        of_key.append(entries.c.version == selection.version)
+    if of_key and selection.include_digest_only:
+        of_key = [or_(entries.c.device.is_(None), and_(*of_key))]
+    parts = [entries.c.labels[name].as_string() == value for name, value in selection.labels.items()]
+    if selection.digests is not None:
+        parts.append(one_of(connection, entries.c.digest, selection.digests))
+    if selection.kind is not None:
+        parts.append(entries.c.kind == selection.kind)
+    if selection.writer is not None:
+        parts.append(entries.c.writer == selection.writer)
+    if selection.since is not None:
+        parts.append(entries.c.created_at >= selection.since)
+    if selection.until is not None:
+        parts.append(entries.c.created_at < selection.until)
+    return and_(true(), *of_key, *parts)

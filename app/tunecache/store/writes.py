@@ -1,0 +1,105 @@
+"""Statements that change entries. Each needs the namespace's row locked."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import bindparam, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tunecache.core.entries import Entry, Provenance, Result, Selection
+from tunecache.core.keys import Key
+from tunecache.core.namespaces import Namespace
+from tunecache.store import selections
+from tunecache.store.batches import insert_rows
+from tunecache.store.tables import devices, entries, toolchain_keys
+
+
+@dataclass(slots=True)
+class Winner:
+    """As much of a valid entry as a write needs to know."""
+
+    sequence: int
+    kind: str
+    has_key: bool
+    result: Result
+
+
+async def find_winners(
+    connection: AsyncConnection, namespace: Namespace, digests: Sequence[str]
+) -> dict[str, Winner]:
+    c = entries.c
+    query = select(c.digest, c.sequence, c.kind, c.device.is_not(None), c.result_text, c.result_binary)
+    rows = await connection.execute(query.where(selections.valid(connection, namespace, Selection(digests))))
+    return {
+        digest: Winner(sequence, kind, has_key, Result(text, binary))
+        for digest, sequence, kind, has_key, text, binary in rows
+    }
+
+
+def result_columns(result: Result, provenance: Provenance) -> dict[str, Any]:
+    return {
+        "result_text": result.text,
+        "result_binary": result.binary,
+        "writer": provenance.writer,
+        "labels": provenance.labels,
+        "created_at": provenance.created_at,
+    }
+
+
+def _key_columns(key: Key | None) -> dict[str, str | None]:
+    if key is None:
+        return dict.fromkeys(("device", "hlo", "version"))
+    return {"device": key.device, "hlo": key.hlo, "version": str(key.version)}
+
+
+async def insert(connection: AsyncConnection, namespace: Namespace, by_sequence: Mapping[int, Entry]) -> None:
+    rows = [
+        {
+            "namespace_id": namespace.id,
+            "sequence": sequence,
+            "generation": namespace.generation,
+            "digest": entry.digest,
+            "kind": entry.kind,
+            **_key_columns(entry.key),
+            **result_columns(entry.result, entry.provenance),
+        }
+        for sequence, entry in by_sequence.items()
+    ]
+    await insert_rows(connection, entries, rows)
+
+
+async def supply_keys(
+    connection: AsyncConnection, namespace: Namespace, by_sequence: Mapping[int, Key]
+) -> None:
+    if by_sequence:
+        await connection.execute(
+            update(entries).where(
+                entries.c.namespace_id == namespace.id, entries.c.sequence == bindparam("entry")
+            ),
+            [{"entry": sequence, **_key_columns(key)} for sequence, key in by_sequence.items()],
+        )
+
+
+async def note_devices(connection: AsyncConnection, namespace: Namespace, names: Iterable[str]) -> None:
+    rows = [{"namespace_id": namespace.id, "name": name} for name in names]
+    await insert_rows(connection, devices, rows, skip_existing=True)
+
+
+async def note_toolchains(
+    connection: AsyncConnection, namespace: Namespace, uses: Iterable[tuple[str, str]]
+) -> None:
+    rows = [
+        {"namespace_id": namespace.id, "toolchain": toolchain, "digest": digest} for toolchain, digest in uses
+    ]
+    await insert_rows(connection, toolchain_keys, rows, skip_existing=True)
+
+
+async def invalidate(
+    connection: AsyncConnection, namespace: Namespace, selection: Selection, now: datetime
+) -> int:
+    marking = (
+        update(entries).where(selections.valid(connection, namespace, selection)).values(invalidated_at=now)
+    )
+    return (await connection.execute(marking)).rowcount

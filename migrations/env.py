@@ -1,0 +1,6 @@
+"""Alembic's entry point. `tunecache migrate` runs it on a connection that is already in a transaction."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"], transactional_ddl=True)
+context.run_migrations()
