@@ -1,0 +1,3 @@
+from tunecache.cli.main import main
+
+main()

@@ -1,0 +1,31 @@
+"""What the routes are given."""
+
+from typing import Annotated, cast
+
+from fastapi import Depends, Path, Request
+
+from tunecache.core.limits import Limits
+from tunecache.core.names import check_name
+from tunecache.service.cache import Cache
+from tunecache.service.settings import Settings
+
+
+def settings_of(request: Request) -> Settings:
+    return cast(Settings, request.app.state.settings)
+
+
+async def _cache(request: Request) -> Cache:
+    return cast(Cache, request.app.state.cache)
+
+
+async def _limits(request: Request) -> Limits:
+    return settings_of(request).limits
+
+
+async def _name(ns: Annotated[str, Path(description="The namespace.", examples=["default"])]) -> str:
+    return check_name("namespace", ns)
+
+
+TheCache = Annotated[Cache, Depends(_cache)]
+TheLimits = Annotated[Limits, Depends(_limits)]
+NamespaceName = Annotated[str, Depends(_name)]

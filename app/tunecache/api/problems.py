@@ -1,0 +1,84 @@
+"""Errors as RFC 9457 problem documents."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import Response
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+
+from tunecache.core.errors import (
+    InvalidInputError,
+    NotFoundError,
+    PreconditionError,
+    TooLargeError,
+    TunecacheError,
+    UnavailableError,
+    excerpt,
+)
+
+MEDIA_TYPE = "application/problem+json"
+
+_STATUSES = {TooLargeError: 413, InvalidInputError: 422, NotFoundError: 404, PreconditionError: 409}
+_MEANINGS = {
+    401: "The bearer token is missing or wrong.",
+    403: "The request came from a web page, or by a host name that the server does not answer to.",
+    404: "There is no such namespace or entry.",
+    409: "`if_epoch`, `if_version` or `to` does not fit the namespace's state. Nothing was changed.",
+    413: "The request is past a limit (`GET /v1/limits`). Nothing was changed.",
+    422: "The request is invalid. Nothing was changed.",
+    503: "The database is not answering. Repeat the request after `Retry-After` seconds.",
+}
+
+log = logging.getLogger(__name__)
+
+
+class Problem(BaseModel):
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str = Field(description="Names the field, entry or line, and says what to do.")
+
+
+def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    return {status: {"description": _MEANINGS[status], "content": content} for status in statuses}
+
+
+def explain(errors: Sequence[Mapping[str, Any]]) -> str:
+    """Pydantic's first few complaints, each with its field, as in `entries[3].result`."""
+
+    def one(error: Mapping[str, Any]) -> str:
+        steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in error["loc"])
+        place = excerpt("".join(steps).lstrip(".") or "body")[1:-1]
+        return f"{place}: {'there is no such field' if error['type'] == 'extra_forbidden' else error['msg']}."
+
+    return " ".join(map(one, errors[:3]))
+
+
+def install(app: FastAPI) -> None:
+    for error_type in (TunecacheError, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(error_type, _answer)
+
+
+async def _answer(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return _problem(error.status_code, error.detail, error.headers)
+    if isinstance(error, RequestValidationError):
+        return _problem(422, explain(error.errors()))
+    if isinstance(error, UnavailableError):
+        log.debug("503: %r", error.__cause__)
+        return _problem(503, str(error), {"Retry-After": "1"})
+    for error_type, status in _STATUSES.items():
+        if isinstance(error, error_type):
+            return _problem(status, str(error))
+    return _problem(500, "the server has a fault. Its log says more.")
+
+
+def _problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+    problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
+    return Response(problem.model_dump_json(), status, headers, MEDIA_TYPE)

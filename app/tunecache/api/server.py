@@ -1,0 +1,52 @@
+"""Starts the server."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from copy import deepcopy
+
+import uvicorn
+from uvicorn.config import LOGGING_CONFIG
+
+from tunecache.api.access import is_loopback
+from tunecache.core.errors import InvalidInputError
+from tunecache.service import cache
+from tunecache.service.settings import load_settings
+
+
+def migrate(*, after_restore: bool) -> str:
+    return asyncio.run(cache.migrate(load_settings(), after_restore=after_restore))
+
+
+def serve(
+    host: str, port: int, workers: int, *, allow_unauthenticated: bool, say: Callable[[str], None]
+) -> None:
+    if allow_unauthenticated:
+        os.environ["TUNECACHE_ALLOW_UNAUTHENTICATED"] = "true"  # Workers read their settings afresh.
+    settings = load_settings()
+    if not (settings.admin_token or settings.allow_unauthenticated or is_loopback(host)):
+        raise InvalidInputError(
+            f"with no token, anyone who can reach {host} could change the cache. "
+            "Set TUNECACHE_ADMIN_TOKEN, or pass --allow-unauthenticated."
+        )
+    if workers > 1 and settings.embedded:
+        raise InvalidInputError(
+            "SQLite serves one process. For --workers, set TUNECACHE_DATABASE_URL to Postgres."
+        )
+    say(f"Using the {migrate(after_restore=False)}.")
+    log_config = deepcopy(LOGGING_CONFIG)
+    log_config["loggers"]["tunecache"] = {"handlers": ["default"], "level": "INFO"}
+    uvicorn.run(
+        "tunecache.api.app:create_app",
+        factory=True,
+        host=host,
+        port=port,
+        workers=workers,
+        lifespan="on",
+        log_config=log_config,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        timeout_graceful_shutdown=20,
+        timeout_keep_alive=75,  # longer than a proxy's, so that the proxy is the one to close
+    )

@@ -1,0 +1,107 @@
+"""Routes that bump and invalidate."""
+
+from fastapi import APIRouter, Request
+from pydantic import Field
+
+from tunecache.api import bodies, problems
+from tunecache.api.access import Caller
+from tunecache.api.context import NamespaceName, TheCache, TheLimits
+from tunecache.api.schemas import Body, NamespaceOut, Time, Version, checked
+from tunecache.core.entries import Selection
+from tunecache.core.keys import MAX_VERSION
+from tunecache.core.names import check_text
+
+router = APIRouter(tags=["invalidation"], responses=problems.documented(404, 413))
+
+_MAX_REASON_BYTES = 4096
+
+
+class _Change(Body):
+    reason: str | None = Field(None, description="Recorded with the change.")
+
+    def checked_reason(self) -> str | None:
+        return self.reason and check_text("reason", self.reason, _MAX_REASON_BYTES)
+
+
+class BumpIn(_Change):
+    to: int | None = Field(None, ge=1, le=MAX_VERSION, description="By default, one more than now.")
+    if_version: int | None = Field(
+        None, ge=1, le=MAX_VERSION, description="Bump only from this version, so that a retry bumps once."
+    )
+
+
+class InvalidateIn(_Change):
+    """Every filter that is given must match, and at least one must be given."""
+
+    digests: list[str] | None = None
+    device: str | None = Field(None, description="A classic device string matches its fingerprint too.")
+    version: Version | None = None
+    kind: str | None = None
+    writer: str | None = None
+    labels: dict[str, str] = Field({}, description="Entries that have all of these.")
+    since: Time | None = Field(
+        None, description="Written at or after this time; UTC unless it says otherwise."
+    )
+    until: Time | None = Field(None, description="Written before this time.")
+    include_digest_only: bool = Field(
+        False, description="Let entries known by digest alone match any `device` and `version`."
+    )
+    dry_run: bool = Field(False, description="Only count.")
+
+    def selection(self) -> Selection:
+        devices = () if self.device is None else (self.device,)
+        version = None if self.version is None else str(self.version)
+        return checked(
+            Selection(
+                self.digests,
+                devices,
+                version,
+                self.kind,
+                self.writer,
+                self.labels,
+                self.since,
+                self.until,
+                self.include_digest_only,
+            )
+        )
+
+
+class InvalidateOut(NamespaceOut):
+    invalidated: int = Field(description="How many entries were invalidated, or would be.")
+    digest_only_kept: int = Field(
+        description="Entries known by digest alone that stay valid, but may be of this `device` or `version`."
+    )
+    dry_run: bool
+
+
+@router.post(
+    "/bump", responses=problems.documented(409), openapi_extra=bodies.documented(BumpIn, required=False)
+)
+async def bump(
+    request: Request, name: NamespaceName, caller: Caller, cache: TheCache, limits: TheLimits
+) -> NamespaceOut:
+    """Raise the version and invalidate everything. Returns once no replica can serve an older entry."""
+    body = await bodies.read_json(request, limits, BumpIn, lambda body: body)
+    return NamespaceOut.of(
+        await cache.versions.bump(
+            name, to=body.to, if_version=body.if_version, actor=caller, reason=body.checked_reason()
+        )
+    )
+
+
+@router.post("/invalidate", openapi_extra=bodies.documented(InvalidateIn))
+async def invalidate(
+    request: Request, name: NamespaceName, caller: Caller, cache: TheCache, limits: TheLimits
+) -> InvalidateOut:
+    """Invalidate the entries that match. Returns once no replica can serve them."""
+    body = await bodies.read_json(request, limits, InvalidateIn, lambda body: body)
+    limits.check_count(len(body.digests or ()))
+    done = await cache.versions.invalidate(
+        name, body.selection(), dry_run=body.dry_run, actor=caller, reason=body.checked_reason()
+    )
+    return InvalidateOut(
+        **NamespaceOut.of(done.namespace).model_dump(),
+        invalidated=done.entries,
+        digest_only_kept=done.digest_only_kept,
+        dry_run=body.dry_run,
+    )

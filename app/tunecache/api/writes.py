@@ -1,0 +1,161 @@
+"""Routes that store results."""
+
+import base64
+from collections import Counter
+from collections.abc import Sequence
+from typing import Annotated, get_args
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, Field
+
+from tunecache.api import bodies, problems, results
+from tunecache.api.access import Caller
+from tunecache.api.context import NamespaceName, TheCache, TheLimits
+from tunecache.api.schemas import Body, Input, KeyIn, ResultOut
+from tunecache.core.entries import Outcome, Status, Submission
+from tunecache.core.errors import InvalidInputError
+from tunecache.core.keys import MAX_VERSION, XLA, Key, stamped
+from tunecache.core.limits import Limits
+from tunecache.core.names import check_labels, check_toolchain, parse_labels
+from tunecache.formats import kinds, xla_reader
+from tunecache.service.writes import Receipt, Write
+
+router = APIRouter(tags=["entries"], responses=problems.documented(409, 413))
+
+_FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+
+
+class EntryIn(KeyIn):
+    """A key or the digest of an `xla` key, with either `result` or `result_base64`."""
+
+    result: str | None = Field(
+        None, description="In protobuf's text form.", examples=["gemm { algorithm: 3 }"]
+    )
+    result_base64: str | None = Field(None, description="In protobuf's binary form.")
+
+    def submission(self, limits: Limits) -> Submission:
+        key = self.checked(limits)
+        if isinstance(key, str) and self.kind != XLA:
+            raise InvalidInputError("only an xla entry can be written by digest. Give the key.")
+        return Submission(key, kinds.named(self.kind).read_result(self._value(), limits))
+
+    def _value(self) -> str | bytes:
+        if self.result is not None and self.result_base64 is None:
+            return self.result
+        if self.result is not None or self.result_base64 is None:
+            raise InvalidInputError("give either result or result_base64.")
+        try:
+            return base64.b64decode("".join(self.result_base64.split()), validate=True)
+        except ValueError:
+            raise InvalidInputError("result_base64 is not base64.") from None
+
+
+class _WriteOptions(Input):
+    if_epoch: str | None = Field(
+        None, description="Store nothing unless this is still the namespace's epoch."
+    )
+    replace: bool = Field(False, description="Change the winner of keys that have another config.")
+    toolchain: str | None = Field(None, description="Tags the keys as used by this toolchain, for exports.")
+
+
+class WriteIn(_WriteOptions, Body):
+    entries: list[EntryIn]
+    labels: dict[str, str] = Field({}, description="Recorded with each entry that is stored.")
+
+
+class ImportQuery(_WriteOptions):
+    version: int | None = Field(
+        None, ge=1, le=MAX_VERSION, description="For keys that have none, in place of the namespace's."
+    )
+    label: list[str] = Field([], description="`NAME=VALUE`, recorded with each entry that is stored.")
+
+
+class WriteResult(ResultOut):
+    digest: str
+    status: Status
+
+
+class WriteOut(BaseModel):
+    version: int
+    epoch: str
+    counts: dict[Status, int]
+    stamped: int = Field(description="How many keys had no version, and were given one.")
+    results: list[WriteResult] = Field(description="One for each entry, in order, with its key's winner.")
+
+
+@router.post("/entries", response_model=WriteOut, openapi_extra=bodies.documented(WriteIn))
+async def write_entries(
+    request: Request, name: NamespaceName, caller: Caller, cache: TheCache, limits: TheLimits
+) -> Response:
+    """Store results. The first writer of a key wins. All or nothing, and safe to repeat."""
+
+    def write_of(body: WriteIn) -> Write:
+        limits.check_count(len(body.entries))
+        submissions = results.check_each("entries", body.entries, lambda entry: entry.submission(limits))
+        return _write(submissions, caller, check_labels(body.labels), body)
+
+    write = await bodies.read_json(request, limits, WriteIn, write_of)
+    return _respond(await cache.writes.store(name, write), _without_version(write.submissions))
+
+
+@router.post(
+    "/import", response_model=WriteOut, openapi_extra={"requestBody": {"required": True, "content": _FILE}}
+)
+async def import_file(
+    request: Request,
+    name: NamespaceName,
+    query: Annotated[ImportQuery, Query()],
+    caller: Caller,
+    cache: TheCache,
+    limits: TheLimits,
+) -> Response:
+    """Store the entries of one of XLA's files: either format, text or binary, gzipped or not."""
+    labels = parse_labels(query.label)
+    if request.headers.get("content-type", "").startswith("multipart/"):
+        raise InvalidInputError(
+            "send the file itself as the body, not a form (with curl, use --data-binary)."
+        )
+
+    def parse(data: bytes) -> tuple[list[Submission], int]:
+        submissions = []
+        for item in xla_reader.read(data, "body", limits):
+            if isinstance(item, InvalidInputError):
+                raise item
+            submissions.append(item)
+        count = _without_version(submissions)
+        if query.version is not None:
+            submissions = [Submission(stamped(each.key, query.version), each.result) for each in submissions]
+        return submissions, count
+
+    submissions, stamped_count = await bodies.read_file(request, limits, parse)
+    return _respond(await cache.writes.store(name, _write(submissions, caller, labels, query)), stamped_count)
+
+
+def _write(
+    submissions: list[Submission], writer: str, labels: dict[str, str], options: _WriteOptions
+) -> Write:
+    return Write(
+        submissions, writer, labels, check_toolchain(options.toolchain), options.if_epoch, options.replace
+    )
+
+
+def _without_version(submissions: Sequence[Submission]) -> int:
+    return sum(isinstance(each.key, Key) and each.key.version is None for each in submissions)
+
+
+def _respond(receipt: Receipt, stamped_count: int) -> Response:
+    def render(outcome: Outcome) -> dict[str, str]:
+        return {
+            "digest": outcome.digest,
+            "status": outcome.status,
+            **results.result_fields(outcome.winner.value),
+        }
+
+    counts = Counter(outcome.status for outcome in receipt.outcomes)
+    head = {
+        "version": receipt.namespace.version,
+        "epoch": receipt.namespace.epoch,
+        "counts": {status: counts[status] for status in get_args(Status)},
+        "stamped": stamped_count,
+    }
+    return results.respond(head, receipt.outcomes, render)

@@ -1,0 +1,98 @@
+"""`ls` and `show`."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tunecache.cli import options, output
+from tunecache.cli.output import one_line
+from tunecache.core.errors import NotFoundError
+from tunecache.core.keys import check_digest
+
+if TYPE_CHECKING:
+    from tunecache.client.connection import Connection
+
+_PAGE = 1000
+_ROW = "{:43}  {:15}  {:16}  {:19}  {}"
+
+
+@click.command()
+@options.filters
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="Stop after this many.")
+@options.as_json
+@options.connected
+def ls(connection: "Connection", limit: int | None, as_json: bool, **query: Any) -> None:
+    """List entries, oldest first."""
+    entries = _entries(connection, query, limit)
+    if as_json:
+        output.print_json({"entries": list(entries)})
+        return
+    count = 0
+    for count, entry in enumerate(entries, 1):
+        if count == 1:
+            output.say(_ROW.format("DIGEST", "KIND", "VERSION", "WRITTEN (UTC)", "DEVICE"))
+        device = entry["device_name"] or "(known by digest alone)"
+        output.say(
+            one_line(
+                _ROW.format(
+                    entry["digest"], entry["kind"], str(entry["version"] or "-"), _time(entry), device
+                )
+            )
+        )
+    if not count:
+        output.note(
+            f"No entries{' match' if any(query.values()) else ''} in namespace {connection.namespace}."
+        )
+
+
+# A digest may start with a dash.
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("digest")
+@options.as_json
+@options.connected
+def show(connection: "Connection", digest: str, as_json: bool) -> None:
+    """Show one entry: its key, result, writer and conflicts."""
+    query = {"digest": check_digest(digest.removesuffix(".textproto"))}
+    entry = next(_entries(connection, query, 1), None)
+    if entry is None:
+        raise NotFoundError(f"there is no entry {query['digest']} in namespace {connection.namespace}.")
+    conflicts = connection.call("GET", "conflicts", params=query)["conflicts"]
+    rivals = conflicts[0]["rivals"] if conflicts else []
+    if as_json:
+        output.print_json({**entry, "rivals": rivals})
+        return
+    rows = [("digest", entry["digest"]), ("kind", entry["kind"])]
+    if entry["device"] is None:
+        rows.append(("key", "known by digest alone, until a results file with its key is pushed"))
+    else:
+        named = "" if entry["device_name"] == entry["device"] else f" ({entry['device_name']})"
+        rows += [("device", entry["device"] + named), ("version", str(entry["version"]))]
+    for heading, written in [("result", entry), *(("conflict", rival) for rival in rivals)]:
+        labels = "".join(f", {name}={value}" for name, value in written["labels"].items())
+        rows.append((heading, written.get("result") or f"binary, in base64: {written['result_base64']}"))
+        rows.append(("", f"by {written['writer']} at {_time(written)} UTC{labels}"))
+    for heading, text in rows:
+        output.say(f"{heading:10}{one_line(text)}")
+    if entry["hlo"]:
+        output.say("hlo       " + entry["hlo"].replace("\n", "\n" + " " * 10))
+
+
+def _entries(connection: "Connection", query: dict[str, Any], limit: int | None) -> Iterator[dict[str, Any]]:
+    from tunecache.client.connection import LONG_CALL_SECONDS
+
+    cursor = None
+    while limit is None or limit > 0:
+        params = {**query, "cursor": cursor, "limit": min(limit or _PAGE, _PAGE)}
+        page = connection.call("GET", "entries", params=params, seconds=LONG_CALL_SECONDS)
+        if not page["namespace_exists"]:
+            output.note(f"Namespace {connection.namespace} does not exist yet.")
+        for entry in page["entries"]:
+            yield {**entry, "device_name": page["device_names"].get(entry["device"], entry["device"])}
+        if (cursor := page["next_cursor"]) is None:
+            return
+        limit = limit and limit - len(page["entries"])
+
+
+def _time(written: dict[str, Any]) -> str:
+    return str(written["created_at"])[:19].replace("T", " ")

@@ -1,0 +1,40 @@
+"""The command group."""
+
+from typing import Any
+
+import click
+
+from tunecache import __version__
+from tunecache.cli import listing, pull, push, server, versions
+from tunecache.cli.output import printable
+from tunecache.core.errors import TunecacheError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TunecacheError as error:
+            raise click.ClickException(printable(str(error))) from None
+
+
+@click.group(cls=_Commands, context_settings={"max_content_width": 110})
+@click.version_option(__version__, prog_name="tunecache")
+def main() -> None:
+    """A fleet-wide cache for GPU autotune results.
+
+    Commands reach the server at TUNECACHE_URL, with the token in TUNECACHE_TOKEN if it needs one.
+    """
+
+
+for command in (
+    server.serve,
+    server.migrate,
+    push.push,
+    pull.pull,
+    listing.ls,
+    listing.show,
+    versions.bump,
+    versions.invalidate,
+):
+    main.add_command(command)

@@ -1,0 +1,93 @@
+"""Options that several commands share."""
+
+import functools
+import os
+import re
+from collections.abc import Callable
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import click
+
+from tunecache.core.names import DEFAULT_NAMESPACE, storable_size
+
+Command = Callable[..., None]
+
+DEFAULT_URL = "http://127.0.0.1:8731"
+
+_AGO = re.compile(r"(\d+) ?([smhdw])", re.IGNORECASE)
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Report in JSON.")
+yes = click.option("--yes", is_flag=True, help="Do not ask first.")
+
+
+def parse_time(text: str) -> str:
+    """A time as the server takes it. One with no zone is UTC, like those that `ls` shows."""
+    try:
+        if ago := _AGO.fullmatch(text.strip()):
+            return (datetime.now(UTC) - timedelta(**{_UNITS[ago[2].lower()]: int(ago[1])})).isoformat()
+        return datetime.fromisoformat(text.strip().upper()).isoformat()
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"{text!r} is neither a time, as in 2026-03-01T12:00Z, nor an age, as in 90m, 2h or 3d."
+        ) from None
+
+
+def connected(command: Command) -> Command:
+    """Adds --url and --namespace, and gives the command a connection in their place."""
+
+    @click.option(
+        "--url",
+        envvar="TUNECACHE_URL",
+        default=DEFAULT_URL,
+        show_default=True,
+        show_envvar=True,
+        help="The server.",
+    )
+    @click.option(
+        "--namespace",
+        envvar="TUNECACHE_NAMESPACE",
+        default=DEFAULT_NAMESPACE,
+        show_default=True,
+        show_envvar=True,
+        help="Which of its caches.",
+    )
+    @functools.wraps(command)
+    def with_connection(url: str, namespace: str, **options: Any) -> None:
+        from tunecache.client.connection import Connection
+
+        for name, value in options.items():
+            for text in value if isinstance(value, tuple) else (value,):
+                if isinstance(text, str):
+                    storable_size(f"--{name}", text)
+        with closing(
+            Connection(url, namespace=namespace, token=os.environ.get("TUNECACHE_TOKEN"))
+        ) as connection:
+            command(connection, **options)
+
+    return with_connection
+
+
+def filters(command: Command) -> Command:
+    """Options that choose entries. They reach the command as the server's query parameters."""
+    options = (
+        click.option(
+            "--device", multiple=True, help="Only this device. A classic name covers its fingerprint."
+        ),
+        click.option("--version", help="Only this key version."),
+        click.option("--kind", help="Only this kind: xla or xla-fingerprint."),
+        click.option("--writer", help="Only what this token's name wrote."),
+        click.option("--label", multiple=True, metavar="NAME=VALUE", help="Only entries with this label."),
+        click.option(
+            "--since",
+            type=parse_time,
+            metavar="TIME",
+            help="Only those written since, as in 2h or 2026-03-01.",
+        ),
+        click.option("--until", type=parse_time, metavar="TIME", help="Only those written before."),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command

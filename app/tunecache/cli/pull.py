@@ -1,0 +1,66 @@
+"""`pull`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tunecache.cli import options, output
+from tunecache.cli.output import counted
+
+if TYPE_CHECKING:
+    from tunecache.client.connection import Connection
+
+_LEFT_OUT = {
+    "digest_only": "known by digest alone, which only a directory can hold",
+    "other_format": "of XLA's other format. A text file holds one: pull to a .pb file, or choose with --kind",
+    "other_variant": "from other toolchains. A directory holds one for each kernel: choose with --toolchain",
+    "unknown_fields": "with unknown fields, which exist only in the encoding that was pushed",
+}
+
+
+@click.command()
+@click.argument("path", type=click.Path(path_type=Path))
+@options.filters
+@click.option("--toolchain", metavar="TAG", help="Prefer the variants pushed with this tag to the newest.")
+@click.option("--omit-version", is_flag=True, help="Leave out the keys' versions, for JAX before 0.6.")
+@click.option("--invalidated", is_flag=True, help="Pull what was invalidated in the last 7 days instead.")
+@click.option(
+    "--invalidated-since", type=options.parse_time, metavar="TIME", help="The same, but only from then on."
+)
+@options.as_json
+@options.connected
+def pull(connection: "Connection", path: Path, as_json: bool, **query: Any) -> None:
+    """Download entries, for XLA to load.
+
+    PATH is a binary file if it ends in .pb, a text file if it ends in .textproto or the like, and else a
+    cache directory. The binary file and the directory serve every JAX release.
+    """
+    from tunecache.client import pull as downloads
+
+    if str(path) == "-":
+        raise click.UsageError("pull writes a file or a directory, not standard output. Name one.")
+    with output.progress(lambda size: f"Received {size / 1e6:,.1f} MB") as advance:
+        report = downloads.pull(connection, path, query, advance)
+    if as_json:
+        output.print_json({"namespace": connection.namespace, "path": str(path), **report})
+        return
+    changes = ""
+    if report["format"] == "directory":
+        changes = ": {written:,} written, {unchanged:,} unchanged, {removed:,} removed".format_map(report)
+    output.say(
+        f"Pulled {counted(report['entries'])} from namespace {connection.namespace} to {path}{changes}."
+    )
+    for reason, count in report["left_out"].items():
+        output.note(f"Left out {counted(count)} {_LEFT_OUT.get(reason, reason)}.")
+    if foreign := report.get("foreign"):
+        output.note(
+            f"Left out {counted(len(foreign))} where a file that pull did not write is in the way, such as "
+            f"{foreign[0]}. Delete those files to get the fleet's results."
+        )
+    if not report["namespace_exists"]:
+        output.note(f"Namespace {connection.namespace} does not exist yet.")
+    elif query["toolchain"] and not report["toolchain_known"]:
+        output.note(
+            f"Nothing was ever pushed with toolchain {query['toolchain']}, so the newest variants come first."
+        )

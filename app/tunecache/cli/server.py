@@ -1,0 +1,39 @@
+"""`serve` and `migrate`: the only commands that load the server side."""
+
+import click
+
+from tunecache.cli import options, output
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", default=8731, show_default=True, type=click.IntRange(0, 65535), help="The port.")
+@click.option(
+    "--workers", default=1, show_default=True, type=click.IntRange(1), help="Processes, on Postgres."
+)
+@click.option("--allow-unauthenticated", is_flag=True, help="Serve other machines even with no token set.")
+def serve(host: str, port: int, workers: int, allow_unauthenticated: bool) -> None:
+    """Run the server, after migrating its database.
+
+    Set TUNECACHE_DATABASE_URL, TUNECACHE_REDIS_URL and TUNECACHE_ADMIN_TOKEN for a fleet. With none of
+    them, it keeps its data in ./tunecache.db and serves this machine alone.
+    """
+    from tunecache.api import server
+
+    server.serve(host, port, workers, allow_unauthenticated=allow_unauthenticated, say=output.note)
+
+
+@click.command()
+@click.option("--after-restore", is_flag=True, help="Also change every epoch. Stop every replica first.")
+@options.as_json
+def migrate(after_restore: bool, as_json: bool) -> None:
+    """Bring the tables of TUNECACHE_DATABASE_URL up to date."""
+    from tunecache.api import server
+
+    where = server.migrate(after_restore=after_restore)
+    if as_json:
+        output.print_json({"database": where, "epochs_changed": after_restore})
+        return
+    output.say(f"The {where} is up to date.")
+    if after_restore:
+        output.say("Every epoch has changed. Repeat any bump or invalidation that was made after the backup.")

@@ -1,0 +1,1 @@
+"""The side that runs on build machines."""

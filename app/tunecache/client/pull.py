@@ -1,0 +1,75 @@
+"""Downloads entries into one of XLA's files, or into its cache directory."""
+
+import base64
+import gzip
+import json
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from tunecache.client import directory
+from tunecache.client.connection import LONG_CALL_SECONDS, Connection
+from tunecache.client.files import replacing
+from tunecache.core.errors import InvalidInputError
+from tunecache.formats.xla_paths import BINARY_SUFFIXES, TEXT_SUFFIXES
+
+
+def layout_of(path: Path) -> str:
+    name = path.name.removesuffix(".gz")
+    if name.endswith(TEXT_SUFFIXES):
+        return "text"
+    # XLA minds the case, and reads RESULTS.TXT as binary.
+    return "binary" if name.lower().endswith(TEXT_SUFFIXES + BINARY_SUFFIXES) else "directory"
+
+
+def pull(
+    connection: Connection, path: Path, options: Mapping[str, Any], on_progress: Callable[[int], None]
+) -> dict[str, Any]:
+    """Returns the server's report on the export. `options` are the parameters of `GET /export`.
+
+    Nothing at `path` changes until the download is whole.
+    """
+    layout = layout_of(path)
+    if path.exists() and path.is_dir() != (layout == "directory"):
+        raise InvalidInputError(
+            f"{path} is a {'directory' if path.is_dir() else 'file'}, but pull writes a file only when "
+            f"the name ends in one of {', '.join(BINARY_SUFFIXES + TEXT_SUFFIXES)}, and else a directory."
+        )
+    files: dict[str, bytes] = {}
+
+    def consume(response: httpx.Response) -> dict[str, Any]:
+        if "tunecache-export" not in response.headers:
+            raise connection.not_tunecache(response)
+        if layout == "directory":
+            files.clear()
+            for line in response.iter_lines():
+                record = json.loads(line)
+                files[record["path"]] = base64.b64decode(record["content_base64"])
+                on_progress(len(line))
+        else:
+            _save(response, path.resolve(), on_progress, compress=path.suffix == ".gz")
+        return {"format": layout, **json.loads(response.headers["tunecache-export"])}
+
+    try:
+        params = {**options, "format": layout}
+        report = connection.stream("GET", "export", consume, params=params, seconds=LONG_CALL_SECONDS)
+        return report | asdict(directory.sync(path, files)) if layout == "directory" else report
+    except OSError as error:
+        raise InvalidInputError(f"cannot write {path}: {error.strerror}.") from None
+
+
+def _save(
+    response: httpx.Response, path: Path, on_progress: Callable[[int], None], *, compress: bool
+) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        replacing(path) as file,
+        gzip.GzipFile("", "wb", 6, file, 0) if compress else nullcontext(file) as out,
+    ):
+        for chunk in response.iter_bytes():
+            out.write(chunk)
+            on_progress(len(chunk))

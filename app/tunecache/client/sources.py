@@ -1,0 +1,94 @@
+"""Finds and reads the results files under the paths that a user names."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tunecache.core.entries import Submission
+from tunecache.core.errors import InvalidInputError
+from tunecache.core.limits import MIB, Limits
+from tunecache.formats import encodings, xla_reader
+from tunecache.formats.xla_paths import BINARY_SUFFIXES, TEXT_SUFFIXES
+
+STDIN = Path("-")
+
+_MAX_GUNZIPPED_BYTES = 2048 * MIB
+_HEAD_BYTES = 16 << 10
+# Files named so are meant as results whatever they hold. Anything may be called .txt or .bin.
+_TELLING_SUFFIXES = {*TEXT_SUFFIXES, *BINARY_SUFFIXES} - {".txt", ".bin"}
+
+
+@dataclass(slots=True)
+class Sources:
+    submissions: list[Submission] = field(default_factory=list)
+    invalid: list[InvalidInputError] = field(default_factory=list)
+    ignored: list[Path] = field(default_factory=list)  # other files in a directory
+    files: int = 0
+
+
+def read(paths: Sequence[Path], limits: Limits, on_progress: Callable[[int], None]) -> Sources:
+    sources = Sources()
+    limits = replace(limits, max_keys=sys.maxsize)  # The caller splits the work.
+    for path in paths:
+        for file in _walk(path, sources) if path.is_dir() else [path]:
+            may_be_other = file != path and file.suffix.lower() not in _TELLING_SUFFIXES
+            _read_file(file, limits, sources, on_progress, may_be_other=may_be_other)
+    return sources
+
+
+def _walk(directory: Path, sources: Sources) -> Iterator[Path]:
+    def unreadable(error: OSError) -> None:
+        sources.invalid.append(InvalidInputError(f"{error.filename}: {error.strerror}."))
+
+    for parent, folders, names in os.walk(directory, onerror=unreadable):
+        # XLA keeps half-written files in tmp/ and under hidden names.
+        folders[:] = sorted(name for name in folders if name != "tmp" and not name.startswith("."))
+        for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
+            if path.is_file():
+                yield path
+            else:
+                sources.ignored.append(path)
+
+
+def _read_file(
+    path: Path, limits: Limits, sources: Sources, on_progress: Callable[[int], None], *, may_be_other: bool
+) -> None:
+    name = "standard input" if path == STDIN else str(path)
+    try:
+        data = _content(path, name, may_be_other)
+        if data is None:
+            sources.ignored.append(path)
+            return
+        # Held back to the end: an error that spoils the whole file may come after its entries.
+        items = []
+        for item in xla_reader.read(data, name, limits):
+            items.append(item)
+            on_progress(1)
+    except OSError as error:
+        sources.invalid.append(InvalidInputError(f"{name}: {error.strerror}."))
+    except InvalidInputError as error:
+        sources.invalid.append(error)
+    else:
+        sources.files += 1
+        sources.submissions += [item for item in items if isinstance(item, Submission)]
+        sources.invalid += [item for item in items if isinstance(item, InvalidInputError)]
+
+
+def _content(path: Path, name: str, may_be_other: bool) -> bytes | None:
+    """The file's bytes, gunzipped; or None if it turns out to be something other than results."""
+    with sys.stdin.buffer if path == STDIN else path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+        if not head.startswith(encodings.GZIP_MAGIC):
+            return None if may_be_other and not xla_reader.looks_like_results(head) else head + file.read()
+        try:
+            gunzip = encodings.Gunzip(_MAX_GUNZIPPED_BYTES)
+            head = gunzip.feed(head)
+            if may_be_other and not xla_reader.looks_like_results(head):
+                return None
+            data = head + gunzip.feed(file.read())
+            gunzip.finish()
+        except InvalidInputError as error:
+            raise error.at(name) from None
+        return data

@@ -1,0 +1,22 @@
+"""Bumps that happen once, however often the request has to be sent."""
+
+import json
+from typing import Any
+
+from tunecache.client.connection import LONG_CALL_SECONDS, Connection
+from tunecache.core.errors import PreconditionError
+
+
+def bump(connection: Connection, *, from_version: int, to: int | None, reason: str | None) -> Any:
+    body = json.dumps({"if_version": from_version, "to": to, "reason": reason}).encode()
+    retries = connection.retries
+    try:
+        return connection.call("POST", "bump", body=body, seconds=LONG_CALL_SECONDS)
+    except PreconditionError:
+        if connection.retries == retries:
+            raise
+        # An earlier try may have bumped, and its answer been lost. The refusal waited for every replica too.
+        namespace = connection.call("GET", "")
+        if from_version < namespace["version"] >= (to or 0):
+            return namespace
+        raise
