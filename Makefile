@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2
+
+.PHONY: install serve test test-xla test-packaging lint constraints
+
+install: .venv/.installed
+
+serve: .venv/.installed
+	$(BIN)/tunecache serve $(ARGS)
+
+test: .venv/.installed-dev
+	scripts/install-test-servers
+	$(PYTEST) $(ARGS)
+
+test-xla: .venv/.installed-dev
+	scripts/install-test-servers
+	for release in 0.10.2 0.11.2 0.12.1; do scripts/xla-env $$release || exit; done
+	JAX_PLATFORMS=cpu $(PYTEST) -m xla $(ARGS)
+
+test-packaging: .venv/.installed-dev
+	scripts/install-test-servers
+	$(PYTEST) -m packaging $(ARGS)
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/hadolint Dockerfile
+
+# Pins the newest release of every dependency.
+constraints:
+	$(PYTHON) -m venv --clear .tools/constraints
+	.tools/constraints/bin/pip install --quiet '.[dev]'
+	.tools/constraints/bin/pip freeze --exclude tunecache > constraints.txt
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@ .venv/.installed

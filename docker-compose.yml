@@ -1,0 +1,42 @@
+# Needs two secrets, in the environment or in a .env file: see docs/operations.md.
+services:
+  tunecache:
+    build: .
+    restart: unless-stopped
+    stop_grace_period: 30s
+    ports:
+      - "8731:8731"
+    environment:
+      TUNECACHE_ADMIN_TOKEN: ${TUNECACHE_ADMIN_TOKEN:?make one with openssl rand -hex 32}
+      TUNECACHE_DATABASE_URL: postgresql://tunecache@postgres/tunecache
+      TUNECACHE_REDIS_URL: redis://redis
+      # Not in the URL, where some characters would need escaping.
+      PGPASSWORD: ${POSTGRES_PASSWORD:?make one with openssl rand -hex 32}
+    depends_on:
+      postgres:
+        condition: service_healthy
+      redis:
+        condition: service_started
+
+  postgres:
+    image: postgres:17
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: tunecache
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?make one with openssl rand -hex 32}
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    healthcheck:
+      # Over TCP, which the image opens only once it has set the database up.
+      test: ["CMD", "pg_isready", "--host", "127.0.0.1", "--username", "tunecache"]
+      interval: 2s
+      retries: 30
+
+  redis:
+    image: redis:7
+    restart: unless-stopped
+    # It holds only copies, so it saves nothing and may forget any of them.
+    command: ["redis-server", "--save", "", "--maxmemory", "1gb", "--maxmemory-policy", "allkeys-lru"]
+
+volumes:
+  postgres:

@@ -1,0 +1,66 @@
+import gzip
+import shutil
+
+from tests.support.samples import CLASSIC, FINGERPRINT, TRITON, entry, gemm, text_file
+from tests.support.server import Server
+from tests.support.variants import VARIANTS
+
+
+def test_tree_with_every_form_of_both_formats_is_pushed_once(ns):
+    report = ns.cli_json("push", CLASSIC, FINGERPRINT, "--label", "job=7")
+    assert report["counts"] == {"stored": 78, "exists": 0, "conflict": 0, "replaced": 0}
+    assert report["ignored"] == [str(FINGERPRINT / "context.json")]
+    assert all(each["hlo"] and each["labels"] == {"job": "7"} for each in ns.get("entries")["entries"])
+    assert "58 already there" in ns.cli("push", CLASSIC / "dir").stdout
+
+
+def test_content_decides_and_not_the_extension(ns, tmp_path):
+    (tmp_path / "binary.txt").write_bytes((CLASSIC / "results.pb").read_bytes())
+    (tmp_path / "text.pb").write_bytes(VARIANTS["utf-16"]((FINGERPRINT / "cache.textproto").read_text()))
+    (tmp_path / "packed.log").write_bytes(gzip.compress(text_file(gemm(1))))
+    (tmp_path / "notes.txt").write_text("Results of the night's run")
+    for unfinished in ("tmp/x.textproto", ".tmp_x.pb"):
+        (tmp_path / unfinished).parent.mkdir(exist_ok=True)
+        (tmp_path / unfinished).write_text("gemm {")
+    report = ns.cli_json("push", tmp_path)
+    assert (report["counts"]["stored"], report["ignored"]) == (79, [str(tmp_path / "notes.txt")])
+
+
+def test_invalid_input_is_named_and_nothing_is_stored_unless_asked(ns, tmp_path):
+    (tmp_path / "a.textproto").write_bytes(text_file(gemm(1), TRITON.replace("64", "48"), gemm(3)))
+    (tmp_path / "b.textproto").write_bytes(text_file(*[gemm(1)] * 5) + b"version: 2")
+    refusal = ns.cli("push", "a.textproto", "b.textproto", "absent.pb", cwd=tmp_path, status=1).stderr
+    assert "a.textproto:14: entry 2: block_m is 48" in refusal
+    assert "b.textproto: the file is of format version 2" in refusal
+    assert "absent.pb: No such file" in refusal
+    assert "Nothing was stored" in refusal
+    ns.get("", 404)
+    report = ns.cli_json("push", tmp_path, "--skip-invalid")
+    assert (report["counts"]["stored"], len(report["invalid"])) == (2, 2)
+
+
+def test_push_says_when_it_stamps_a_version(ns):
+    file = text_file(gemm(1)).decode().replace("version: 45", "")
+    assert "1 key had no version and got version 22" in ns.cli("push", "-", input=file).stdout
+    assert "got version 7" in ns.cli("push", "-", "--version", 7, input=file).stdout
+    assert [each["version"] for each in ns.get("entries")["entries"]] == [22, 7]
+
+
+def test_work_is_split_to_the_servers_limits_and_checked_against_them_first(tmp_path):
+    with Server(max_keys=7, max_body_bytes=20_000, max_item_bytes=9000) as server:
+        ns = server.namespace()
+        shutil.copy(CLASSIC / "results.pb", tmp_path / "a.pb")
+        (tmp_path / "z.txtpb").write_bytes(text_file(gemm(1)).replace(b"hlo 0", b"x" * 9000))
+        assert "z.txtpb:2: entry 1: the key is 9,003 bytes" in ns.cli("push", tmp_path, status=1).stderr
+        ns.get("", 404)
+        assert ns.cli_json("push", tmp_path / "a.pb")["counts"]["stored"] == 58
+
+
+def test_conflict_is_reported_and_replace_asks_first(ns, tmp_path):
+    (file := tmp_path / "a.txtpb").write_bytes(text_file(gemm(2)))
+    written = ns.write(entry(0, 1))
+    assert written["results"][0]["digest"] in ns.cli("push", file).stderr
+    assert "--yes" in ns.cli("push", file, "--replace", status=1).stderr
+    assert ns.results(entry(0)) == [gemm(1)]
+    assert "1 replaced" in ns.cli("push", file, "--replace", input="y\n").stdout
+    assert "if_epoch" in ns.cli("push", file, "--if-epoch", written["epoch"], status=1).stderr

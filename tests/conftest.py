@@ -1,0 +1,47 @@
+import pytest
+from hypothesis import settings
+
+from tests.support.processes import Postgres, Redis
+from tests.support.server import Server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres(max_connections=200) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def redis():
+    with Redis() as running:
+        yield running
+
+
+@pytest.fixture(scope="session", params=["sqlite", "postgres"])
+def new_storage(request):
+    """Gives the settings of an empty store: none at all for SQLite, else Postgres with Redis."""
+    if request.param == "sqlite":
+        return dict
+    postgres, redis = request.getfixturevalue("postgres"), request.getfixturevalue("redis")
+    return lambda: {"database_url": postgres.new_database(), "redis_url": redis.url, "admin_token": "secret"}
+
+
+@pytest.fixture(scope="session")
+def server(new_storage):
+    with Server(**new_storage()) as running:
+        yield running
+
+
+@pytest.fixture
+def ns(server):
+    """A namespace that does not exist yet, on each kind of storage."""
+    return server.namespace()
+
+
+@pytest.fixture(scope="session")
+def embedded():
+    with Server() as running:
+        yield running

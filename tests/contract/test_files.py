@@ -1,0 +1,193 @@
+import base64
+import gzip
+import json
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tests.support.processes import ROOT
+from tests.support.samples import (
+    CLASSIC,
+    FINGERPRINT,
+    H100,
+    OLDER_FINGERPRINT,
+    cache_files,
+    entry,
+    entry_set,
+    fingerprint_entry,
+    gemm,
+    referee,
+    text_file,
+)
+from tests.support.variants import VARIANTS
+
+# Other people's files, so they are not part of the project.
+CORPUS = ROOT.parent / "shared/corpus/xla-results"
+
+
+def directory(ns, **params):
+    content, report = ns.export(format="directory", **params)
+    records = map(json.loads, content.splitlines())
+    return {each["path"]: base64.b64decode(each["content_base64"]) for each in records}, report
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        CLASSIC / "results.pb",
+        CLASSIC / "results.textproto",
+        FINGERPRINT / "cache.pb",
+        FINGERPRINT / "cache.textproto",
+    ],
+    ids=lambda path: path.name,
+)
+def test_file_exports_with_the_entries_it_was_imported_with(ns, path):
+    expected = entry_set(referee(path.read_bytes(), text=path.suffix != ".pb"))
+    assert ns.upload(gzip.compress(path.read_bytes()))["counts"]["stored"] == len(expected)
+    assert entry_set(referee(ns.export()[0], text=False)) == expected
+    assert entry_set(referee(ns.export(format="text")[0], text=True)) == expected
+    assert ns.upload(ns.export(format="text")[0])["counts"]["exists"] == len(expected)
+
+
+@pytest.mark.skipif(
+    not CORPUS.is_dir(), reason="the corpus of public results files is not beside the checkout"
+)
+def test_public_files_round_trip_however_they_are_saved(server):
+    accepted = 0
+    for path in sorted(CORPUS.iterdir()):
+        text, ns = path.read_text(), server.namespace()
+        if "\nversion: 3" not in f"\n{text}":
+            assert "before format 3" in ns.upload(text, status=422)["detail"], path
+            continue
+        expected = referee(text, text=True)
+        for each in expected.results:
+            each.version = each.version or 22
+        ns.upload(text)
+        for form in ("text", "binary"):
+            assert entry_set(referee(ns.export(format=form)[0], text=form == "text")) == entry_set(
+                expected
+            ), path
+        for name, variant in VARIANTS.items():
+            other = server.namespace()
+            other.upload(variant(text))
+            assert other.export()[0] == ns.export()[0], (path, name)
+        accepted += 1
+    assert accepted >= 26
+
+
+_TEXT = st.text(st.characters(exclude_characters="\0", exclude_categories=["Cs"]), min_size=1, max_size=20)
+
+
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.lists(
+        st.tuples(_TEXT.filter(lambda text: "'" not in text), _TEXT, st.integers(1, 2**31 - 1)),
+        unique=True,
+        max_size=5,
+    ),
+    _TEXT,
+)
+def test_any_key_and_label_round_trips(server, keys, label):
+    ns = server.namespace()
+    entries = [entry("", device=device, hlo=hlo, version=version) for device, hlo, version in keys]
+    ns.write(*entries, labels={"note": label})
+    listed = ns.get("entries", label=f"note={label}")["entries"]
+    assert [(each["device"], each["hlo"], each["version"]) for each in listed] == keys
+    for form in ("text", "binary"):
+        exported = ns.export(format=form)[0]
+        assert [
+            (each.device, each.hlo, each.version) for each in referee(exported, text=form == "text").results
+        ] == keys
+        assert ns.upload(exported)["counts"]["exists"] == len(keys)
+
+
+def test_binary_export_holds_both_formats_and_text_one(ns):
+    ns.upload((CLASSIC / "results.pb").read_bytes() + (FINGERPRINT / "cache.pb").read_bytes())
+    both = referee(ns.export()[0], text=False)
+    assert (both.version, len(both.results), len(both.entries)) == (3, 58, 20)
+    content, report = ns.export(format="text")
+    assert (len(referee(content, text=True).results), report["left_out"]) == (58, {"other_format": 20})
+    content, report = ns.export(format="text", kind="xla-fingerprint")
+    assert (len(referee(content, text=True).entries), report["entries"], report["left_out"]) == (20, 20, {})
+    on_h100 = referee(ns.export(device=H100)[0], text=False)
+    assert ({each.device for each in on_h100.results}, len(on_h100.entries)) == ({H100}, 20)
+
+
+def test_empty_export_still_says_its_format(ns):
+    assert ns.export()[0] == b"\x08\x03"
+    assert ns.export(format="text")[0] == b"version: 3\n"
+    assert ns.upload(ns.export(format="text", kind="xla-fingerprint")[0])["results"] == []
+
+
+def test_entries_known_by_digest_export_only_to_a_directory(ns):
+    ns.write({"digest": "-" * 43, "result": gemm(1)})
+    assert ns.export()[1]["left_out"] == {"digest_only": 1}
+    assert directory(ns, device="any")[0] == {"-" * 43 + ".textproto": b"gemm { algorithm: 1 }\n"}
+
+
+def test_unknown_fields_survive_in_their_encoding_and_are_counted_in_the_other(ns):
+    binary = b"2\x03\xf8\x07\x02"
+    ns.upload(text_file("gemm { future: 2 }"))
+    ns.write(entry("b", result=None, result_base64=base64.b64encode(binary).decode()))
+    for form, kept in (("text", b"gemm { future: 2 }"), ("binary", binary)):
+        content, report = ns.export(format=form)
+        assert kept in content
+        assert (report["entries"], report["left_out"]) == (1, {"unknown_fields": 1})
+
+
+def test_versions_can_be_omitted_unless_that_would_mix_them(ns):
+    ns.write(entry("a", 1), entry("a", 2, version=60))
+    assert "45, 60" in ns.get("export", 422, omit_version=True)["detail"]
+    content = ns.export(omit_version=True, version=60, format="text")[0]
+    assert [(each.version, each.result.gemm.algorithm) for each in referee(content, text=True).results] == [
+        (0, 2)
+    ]
+
+
+def test_requested_toolchain_comes_first_and_else_the_newest(ns):
+    older, newer = cache_files(OLDER_FINGERPRINT / "dir"), cache_files(FINGERPRINT / "dir")
+    ns.upload((OLDER_FINGERPRINT / "cache.pb").read_bytes())
+    ns.upload((FINGERPRINT / "cache.pb").read_bytes(), toolchain="new")
+    ns.upload((OLDER_FINGERPRINT / "cache.pb").read_bytes(), toolchain="old")  # tags what is already there
+    files, report = directory(ns)
+    assert files == older | newer
+    assert (report["entries"], report["left_out"]) == (21, {"other_variant": 19})
+    files, report = directory(ns, toolchain="old")
+    assert (files, report["toolchain_known"]) == (newer | older, True)
+    assert directory(ns, toolchain="typo")[1]["toolchain_known"] is False
+    variants = referee(ns.export(toolchain="old")[0], text=False).entries
+    first = {each.key.target.hlo_fingerprint: each.SerializeToString() for each in reversed(variants)}
+    assert (len(variants), set(first.values())) == (40, set((newer | older).values()))
+
+
+def test_every_part_of_a_fingerprint_key_round_trips(ns):
+    ns.write(fingerprint_entry(1, hlo=f"v1.2/{1:032x}", version="0000000000000012/abc"))
+    (exported,) = referee(ns.export()[0], text=False).entries
+    target, environment = exported.key.target, exported.key.environment
+    assert (target.explicit_version, target.hlo_fingerprint) == ("v1.2", f"{1:032x}")
+    assert (environment.codegen_version, environment.codegen_options_fingerprint) == (
+        "0000000000000012",
+        "abc",
+    )
+    ((path, content),) = directory(ns)[0].items()
+    assert path == f"699b92c0fb30cb16/v1.2/{1:032x}.pb"
+    assert ns.upload(content)["counts"]["exists"] == 1
+
+
+def test_export_reads_one_snapshot(ns):
+    ns.write(*(entry(f"{number} {'x' * 4000}") for number in range(5000)))
+    with ns.server.http.stream("GET", f"{ns.path}/export") as response:
+        ns.post("invalidate", device="gpu")
+        ns.write(fingerprint_entry(1))
+        exported = referee(response.read(), text=False)
+    assert (len(exported.results), len(exported.entries)) == (5000, 0)
+
+
+def test_abandoned_exports_give_their_connections_back(ns):
+    ns.write(*(entry(f"{number} {'x' * 4000}") for number in range(5000)))
+    for _ in range(8):
+        with ns.server.http.stream("GET", f"{ns.path}/export") as response:
+            assert response.status_code == 200
+    ns.write(entry("last"))
+    assert ns.export()[1]["entries"] == 5001

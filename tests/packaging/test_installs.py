@@ -1,0 +1,93 @@
+"""The project as a newcomer gets it, outside the checkout."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from tests.support.processes import ROOT
+from tests.support.samples import entry, gemm
+from tests.support.server import Server, environment
+
+pytestmark = pytest.mark.packaging
+
+
+def shell(script, cwd, **settings):
+    done = subprocess.run(
+        ["bash", "-ec", script], cwd=cwd, env=environment(**settings), capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module", params=["wheel", "git"])
+def venv(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    source = f"git+file://{ROOT}"
+    if request.param == "wheel":
+        # By way of the source distribution, which must be whole too.
+        subprocess.run(
+            [sys.executable, "-m", "build", "--outdir", folder, ROOT], check=True, capture_output=True
+        )
+        (source,) = folder.glob("*.whl")
+    shell(
+        f"'{sys.executable}' -m venv .venv && .venv/bin/pip install -c '{ROOT}/constraints.txt' '{source}'",
+        folder,
+    )
+    return folder / ".venv"
+
+
+def test_quick_start_works_as_typed(venv, new_storage, tmp_path):
+    readme = (ROOT / "README.md").read_text()
+    serve, with_curl, with_cli = re.findall(r"```sh\n(.*?)```", readme, re.S)
+    (promised,) = re.findall(r"```json\n(.*?)\n```", readme, re.S)
+    assert serve == "make serve\n"
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    (tmp_path / ".venv").symlink_to(venv)
+    with Server(command=[venv / "bin/tunecache"], **{**new_storage(), "admin_token": None}) as server:
+        answers = shell(with_curl.replace("http://127.0.0.1:8731", server.url), tmp_path)
+        assert re.sub(r'"epoch":"\w+"', '"epoch":"…"', answers).rstrip().endswith(promised)
+        assert json.loads(promised)["results"][0]["result"] in shell(with_cli, tmp_path, url=server.url)
+        assert (tmp_path / "results.pb").read_bytes() == server.namespace("default").export()[0]
+
+
+def test_dockerfile_and_compose_commands_work_outside_docker(postgres, redis, tmp_path):
+    dockerfile = (ROOT / "Dockerfile").read_text().replace("\\\n", "")
+    context, prefix = tmp_path / "src", str(tmp_path / "opt")
+    context.mkdir()
+    for name in re.findall(r"(?m)^!(.*)", (ROOT / ".dockerignore").read_text()):
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, context / name)
+    install = re.search(r"(?m)^RUN python (.*)", dockerfile)[1].replace("/opt/tunecache", prefix)
+    shell(f"'{sys.executable}' {install}", context)
+    shutil.rmtree(context)
+
+    health, entry_point, command = (
+        json.loads(each) for each in re.findall(r"(?:CMD|ENTRYPOINT) (\[.*\])", dockerfile)
+    )
+    given = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]["tunecache"]["environment"]
+    assert all(":?" in given[secret] for secret in ("TUNECACHE_ADMIN_TOKEN", "PGPASSWORD"))
+    local = {"admin_token": "secret", "database_url": postgres.new_database(), "redis_url": redis.url}
+    assert {name for name in given if name.startswith("TUNECACHE_")} == {
+        f"TUNECACHE_{name.upper()}" for name in local
+    }
+    assert command[0] == "serve"
+    server = Server(*command[1:], command=[f"{prefix}/bin/{entry_point[0]}"], **local)
+
+    def healthy():
+        check = [each.replace("8731", str(server.port)) for each in health]
+        return (
+            subprocess.run(check, env={**os.environ, "PATH": f"{prefix}/bin"}, capture_output=True).returncode
+            == 0
+        )
+
+    assert not healthy()
+    with server:
+        assert healthy()
+        ns = server.namespace()
+        ns.write(entry("a"))
+        assert ns.results(entry("a")) == [gemm(1)]

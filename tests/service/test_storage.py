@@ -1,0 +1,186 @@
+"""What only shows from inside: statements, plans, tables and time."""
+
+import asyncio
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+from hypothesis import given
+from hypothesis import strategies as st
+from sqlalchemy import Engine, event, exc, update
+
+from tests.support.processes import sql, wait_until
+from tests.support.samples import gemm
+from tunecache.core.entries import Selection, Submission
+from tunecache.core.errors import PreconditionError
+from tunecache.core.keys import Key
+from tunecache.core.limits import Limits
+from tunecache.formats import xla
+from tunecache.service.cache import migrate, open_cache
+from tunecache.service.exports import ExportOptions, export
+from tunecache.service.settings import Settings
+from tunecache.service.writes import Write
+from tunecache.store import tables
+from tunecache.store.memory_tier import MemoryTier
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def settings(new_storage, tmp_path):
+    return Settings(database_url=new_storage().get("database_url", f"sqlite:///{tmp_path}/cache.db"))
+
+
+@pytest.fixture
+async def cache(settings):
+    await migrate(settings)
+    async with open_cache(settings) as opened:
+        yield opened
+
+
+def keys(names):
+    return [Key("gpu", f"hlo {name}", 45) for name in names]
+
+
+def write(keys, algorithm=1, **options):
+    result = xla.read_result(gemm(algorithm), Limits())
+    return Write([Submission(key, result) for key in keys], "test", {}, **options)
+
+
+@contextmanager
+def statements():
+    """The statements that are sent, other than those of the lease."""
+    seen = []
+
+    def note(connection, cursor, statement, *_):
+        if not any(word in statement for word in ("leases", "JOIN namespaces", "pg_stat_activity")):
+            seen.append(statement)
+
+    event.listen(Engine, "before_cursor_execute", note)
+    try:
+        yield seen
+    finally:
+        event.remove(Engine, "before_cursor_execute", note)
+
+
+async def test_one_key_and_a_thousand_cost_the_same_number_of_statements(cache):
+    async def cost(keys):
+        with statements() as seen:
+            await cache.writes.store("default", write([key.digest for key in keys]))
+            await cache.writes.store("default", write(keys, 2, toolchain="t"))
+            await cache.writes.store("default", write(keys, 3, replace=True))
+            assert len((await cache.reads.lookup("default", keys)).hits) == len(keys)
+        return len(seen)
+
+    assert await cost(keys(["one"])) == await cost(keys(range(1000))) > 0
+
+
+async def test_repeated_hit_asks_the_database_nothing_and_a_bump_touches_no_entry(cache):
+    await cache.writes.store("default", write(keys("ab")))
+    await cache.reads.lookup("default", keys("ab"))
+    with statements() as seen:
+        assert len((await cache.reads.lookup("default", keys("ab"))).hits) == 2
+        assert seen == []
+        await cache.versions.bump("default", to=None, if_version=None, actor="test", reason=None)
+    assert seen
+    assert not [each for each in seen if "FROM entries" in each or "UPDATE entries" in each]
+
+
+async def test_concurrent_writes_share_a_commit(cache):
+    with statements() as seen:
+        receipts = await asyncio.gather(
+            *(cache.writes.store("default", write([key])) for key in keys(range(50)))
+        )
+    assert [receipt.outcomes[0].status for receipt in receipts] == ["stored"] * 50
+    assert sum("INSERT INTO entries" in each for each in seen) == 1
+
+
+async def test_write_that_the_database_refuses_does_not_take_others_with_it(cache):
+    broken = Write(write(keys("b")).submissions, None, {})
+    batch = [write(keys("a")), broken, write(keys("c"), if_epoch="stale"), write(keys("d"))]
+    answers = await asyncio.gather(
+        *(cache.writes.store("new", each) for each in batch), return_exceptions=True
+    )
+    assert [type(each) for each in answers[1:3]] == [exc.IntegrityError, PreconditionError]
+    assert set((await cache.reads.lookup("new", keys("abcd"))).hits) == {key.digest for key in keys("ad")}
+
+
+async def test_invalidated_entries_stay_exportable_for_seven_days(cache):
+    async def exportable_after(age):
+        async with cache.database.writing() as connection:
+            then = datetime.now(UTC) - age
+            await connection.execute(update(tables.invalidations).values(created_at=then))
+            marked = tables.entries.c.invalidated_at.is_not(None)
+            await connection.execute(update(tables.entries).where(marked).values(invalidated_at=then))
+        options = ExportOptions("binary", Selection(), invalidated_since=datetime(2000, 1, 1, tzinfo=UTC))
+        async with export(cache.database, "default", options) as opened:
+            return opened.entries
+
+    await cache.writes.store("default", write(keys("ab")))
+    await cache.versions.invalidate(
+        "default", Selection([keys("a")[0].digest]), dry_run=False, actor="test", reason=None
+    )
+    await cache.versions.bump("default", to=None, if_version=None, actor="test", reason=None)
+    assert await exportable_after(timedelta(days=7, minutes=-1)) == 2
+    assert await exportable_after(timedelta(days=7, minutes=1)) == 0
+
+
+async def test_migrations_build_the_tables_that_the_code_describes(cache):
+    async with cache.database.reading() as connection:
+        assert not await connection.run_sync(
+            lambda sync: compare_metadata(MigrationContext.configure(sync), tables.metadata)
+        )
+
+
+async def test_database_of_a_later_release_is_left_alone(settings):
+    await migrate(settings)
+    async with open_cache(settings) as cache, cache.database.writing() as connection:
+        await connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(PreconditionError, match="migration 9999"):
+        await migrate(settings)
+
+
+def test_lookup_in_a_generation_that_statistics_do_not_know_reads_only_its_rows(postgres):
+    settings = Settings(database_url=postgres.new_database())
+
+    async def with_cache(use):
+        await migrate(settings)
+        async with open_cache(settings) as cache:
+            await use(cache)
+
+    async def bump_and_refill(cache):
+        await cache.versions.bump("default", to=None, if_version=None, actor="test", reason=None)
+        await cache.writes.store("default", write(keys(range(5000))))
+
+    def rows_read():
+        others = (
+            "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+        )
+        wait_until(lambda: not sql(settings.database_url, others), "the backends to report and exit")
+        counts = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'entries'"
+        return sql(settings.database_url, counts)[0][0]
+
+    asyncio.run(with_cache(bump_and_refill))
+    sql(settings.database_url, "ANALYZE entries")
+    asyncio.run(with_cache(bump_and_refill))
+    before = rows_read()
+    asyncio.run(with_cache(lambda cache: cache.reads.lookup("default", keys(range(10)))))
+    assert 10 <= rows_read() - before <= 20
+
+
+@given(st.lists(st.tuples(st.sampled_from("abcdefgh"), st.integers(0, 900)), max_size=30))
+def test_memory_tier_stays_within_its_bound_and_keeps_what_is_in_use(puts):
+    tier = MemoryTier(2000)
+    tier.put("scope", {"hot": b"x"})
+    for digest, size in puts:
+        tier.put("scope", {digest: bytes(size)})
+        assert sum(map(len, tier.get("scope", "abcdefgh").values())) <= 2000
+        assert tier.get("scope", ["hot"]) == {"hot": b"x"}
+        assert tier.get("other", ["hot"]) == {}

@@ -1,0 +1,226 @@
+"""Real Postgres, Redis and PgBouncer processes, private to a test run."""
+
+import asyncio
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+import uuid
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import asyncpg
+import redis
+
+ROOT = Path(__file__).parents[2]
+_given_ports = set()
+
+
+def which(name):
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    folders = [os.environ["PATH"], *debian, "/usr/sbin", ROOT / ".tools/servers/bin"]
+    return shutil.which(name, path=os.pathsep.join(map(str, folders)))
+
+
+def find_program(name):
+    found = which(name)
+    assert found, f"{name} is not installed. Run scripts/install-test-servers."
+    return found
+
+
+def free_port():
+    """A port below the range that the kernel gives to outgoing connections, so that it stays free."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+    first = 12000 + (os.getppid() % 10) * 2000 + worker % 4 * 500
+    for port in range(first, first + 500):
+        with socket.socket() as probe:
+            if port not in _given_ports and probe.connect_ex(("127.0.0.1", port)) != 0:
+                _given_ports.add(port)
+                return port
+    raise AssertionError("no free port")
+
+
+def wait_until(condition, what, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.03)
+    return value
+
+
+class Process:
+    """A program in a process group of its own, with its output in a file."""
+
+    def __init__(self, *, unprivileged=False):
+        self.folder = Path(tempfile.mkdtemp(prefix="tunecache-test-"))
+        self.port = free_port()
+        self.process = None
+        self.as_user = {}
+        # Postgres and PgBouncer refuse to run as root.
+        if unprivileged and os.geteuid() == 0:
+            nobody = pwd.getpwnam("nobody")
+            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+            self.as_user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *_):
+        self.kill()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def spawn(self, command, env=None):
+        with (self.folder / "log").open("a") as log:
+            self.process = subprocess.Popen(
+                list(map(str, command)),
+                cwd=self.folder,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                **self.as_user,
+            )
+
+    def wait_ready(self, is_ready):
+        def ready():
+            assert self.process.poll() is None, self.log()
+            return is_ready()
+
+        wait_until(ready, f"{type(self).__name__} to start")
+        return self
+
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def signal(self, number):
+        os.killpg(self.process.pid, number)
+
+    def kill(self):
+        if self.process and self.process.poll() is None:
+            self.signal(signal.SIGKILL)
+            self.process.wait()
+
+    @contextmanager
+    def paused(self):
+        self.signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.signal(signal.SIGCONT)
+
+
+def sql(url, statement, *arguments):
+    async def run():
+        connection = await asyncpg.connect(url, statement_cache_size=0)
+        try:
+            return await connection.fetch(statement, *arguments)
+        finally:
+            await connection.close()
+
+    return asyncio.run(run())
+
+
+def _answers(url):
+    try:
+        return sql(url, "SELECT 1")
+    except (OSError, asyncpg.PostgresError):
+        return False
+
+
+class Postgres(Process):
+    def __init__(self, **settings):
+        super().__init__(unprivileged=True)
+        self.settings = {"listen_addresses": "127.0.0.1", "unix_socket_directories": "", **settings}
+        self.bin = Path(find_program("initdb")).resolve().parent
+        initdb = [self.bin / "initdb", "-D", "data", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-locale"]
+        subprocess.run(
+            [*initdb, "--no-sync"], cwd=self.folder, check=True, capture_output=True, **self.as_user
+        )
+
+    def url(self, database="postgres"):
+        return f"postgresql://test@127.0.0.1:{self.port}/{database}"
+
+    def start(self):
+        settings = [f"--{name}={value}" for name, value in self.settings.items()]
+        self.spawn([self.bin / "postgres", "-D", "data", "-p", self.port, *settings])
+        return self.wait_ready(lambda: _answers(self.url()))
+
+    def new_database(self):
+        name = f"test_{uuid.uuid4().hex}"
+        sql(self.url(), f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def kill(self):
+        """A crash: every process quits at once, and the next start recovers from the log."""
+        if self.process and self.process.poll() is None:
+            self.process.send_signal(signal.SIGQUIT)
+            self.process.wait()
+
+    def signal(self, number):
+        # Each backend leads a process group of its own.
+        self.process.send_signal(number)
+        children = subprocess.run(
+            [find_program("pgrep"), "-P", str(self.process.pid)], capture_output=True, text=True
+        )
+        for child in children.stdout.split():
+            with suppress(ProcessLookupError):
+                os.kill(int(child), number)
+
+
+class PgBouncer(Process):
+    def __init__(self, postgres):
+        super().__init__(unprivileged=True)
+        (self.folder / "users").write_text('"test" ""\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = trust\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 3\n"
+            "server_round_robin = 1\n"
+        )
+
+    def url(self, database="postgres"):
+        return f"postgresql://test@127.0.0.1:{self.port}/{database}"
+
+    def start(self):
+        self.spawn([find_program("pgbouncer"), "pgbouncer.ini"])
+        return self.wait_ready(lambda: _answers(self.url()))
+
+
+class Redis(Process):
+    def __init__(self, *, clustered=False):
+        super().__init__()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.client = redis.Redis.from_url(self.url, socket_timeout=5, retry=None)
+        self.bus_port = free_port() if clustered else None
+
+    def start(self):
+        cluster = ["--cluster-enabled", "yes", "--cluster-port", self.bus_port] if self.bus_port else []
+        self.spawn(
+            [find_program("redis-server"), "--bind", "127.0.0.1", "--port", self.port, "--save", "", *cluster]
+        )
+        return self.wait_ready(self._answers)
+
+    def _answers(self):
+        try:
+            return self.client.ping()
+        except redis.RedisError:
+            return False
+
+
+def join_cluster(nodes):
+    addresses = [f"127.0.0.1:{node.port}" for node in nodes]
+    create = [find_program("redis-cli"), "--cluster", "create", *addresses, "--cluster-yes"]
+    subprocess.run(create, check=True, capture_output=True, timeout=60)
+    wait_until(
+        lambda: all(node.client.execute_command("CLUSTER INFO")["cluster_state"] == "ok" for node in nodes),
+        "the cluster to form",
+    )

@@ -1,0 +1,44 @@
+"""A proxy in front of a test's own server, which loses or cuts short the answers that it is told to."""
+
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@contextmanager
+def faulty_proxy(server, fault_for):
+    """Gives the proxy's URL. `fault_for(path)` returns None, "lose", "cut", or a status to refuse with."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def forward(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            fault = fault_for(self.path)
+            if isinstance(fault, int):
+                self.send_error(fault)
+                return
+            answer = server.http.request(self.command, self.path, content=body)
+            if fault == "lose":
+                return
+            self.send_response(answer.status_code)
+            for name, value in answer.headers.items():
+                if name not in ("content-length", "transfer-encoding"):
+                    self.send_header(name, value)
+            self.send_header("Content-Length", str(len(answer.content)))
+            self.end_headers()
+            self.wfile.write(answer.content[: len(answer.content) // 2 if fault == "cut" else None])
+
+        do_GET = do_POST = do_PUT = do_DELETE = forward
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=(0.02,), daemon=True).start()
+        yield f"http://127.0.0.1:{proxy.server_port}"
+        proxy.shutdown()
+
+
+def once(route, *faults):
+    """These faults in turn for the first requests to `route`, and none after them."""
+    remaining = list(faults)
+    return lambda path: remaining.pop(0) if remaining and route in path else None

@@ -1,0 +1,82 @@
+"""Entries and files for tests, and a referee that reads XLA's files with the protobuf library alone."""
+
+from pathlib import Path
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+
+from tunecache.formats.xla_schema import CLASSES
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+CLASSIC = FIXTURES / "classic-0.10.2"
+FINGERPRINT = FIXTURES / "fingerprint-0.12.1"
+OLDER_FINGERPRINT = FIXTURES / "fingerprint-0.11.2"
+
+H100 = (
+    "CUDA: 9.0, Cores: 132, GPU clock: 1.98 GHz, Memory bandwidth: 3352 GB/s, L2 cache: 50 MB, "
+    "DNN version: 9.10.0"
+)
+H100_FINGERPRINT = "699b92c0fb30cb16"
+TRITON = "triton { block_m: 64 block_n: 64 block_k: 32 num_stages: 3 num_warps: 4 num_ctas: 1 }"
+
+
+def gemm(algorithm):
+    return f"gemm {{ algorithm: {algorithm} }}"
+
+
+def entry(name, algorithm=1, **fields):
+    return {"device": "gpu", "hlo": f"hlo {name}", "version": 45, "result": gemm(algorithm), **fields}
+
+
+def fingerprint_entry(number, algorithm=1, **fields):
+    return {
+        "kind": "xla-fingerprint",
+        "device": H100_FINGERPRINT,
+        "hlo": f"{number:032x}",
+        "version": "12174ac3f11f1933",
+        "result": f"optimal_config {{ backend: CUBLASLT backend_config {{ {gemm(algorithm)} }} }}",
+        **fields,
+    }
+
+
+def text_file(*results):
+    entries = (
+        f'results {{\n  device: "gpu"\n  hlo: "hlo {index}"\n'
+        f"  result {{\n    {result}\n  }}\n  version: 45\n}}\n"
+        for index, result in enumerate(results)
+    )
+    return ("version: 3\n" + "".join(entries)).encode()
+
+
+def _whole_file_class():
+    """One message with the fields of both formats' files, their results spelled out."""
+    file = descriptor_pb2.FileDescriptorProto.FromString(CLASSES["Any"].DESCRIPTOR.file.serialized_pb)
+    messages = {message.name: message for message in file.message_type}
+    for name, number, inner in (("ClassicEntry", 3, "AutotuneResult"), ("AutotuneEntry", 2, "AutotuneValue")):
+        field = next(field for field in messages[name].field if field.number == number)
+        field.type, field.type_name = field.TYPE_MESSAGE, inner
+    text_format.Parse(
+        """name: "File"
+        field { name: "version" number: 1 type: TYPE_INT32 label: LABEL_OPTIONAL }
+        field { name: "entries" number: 3 type: TYPE_MESSAGE type_name: "AutotuneEntry"
+                label: LABEL_REPEATED }
+        field { name: "results" number: 4 type: TYPE_MESSAGE type_name: "ClassicEntry" label: LABEL_REPEATED }
+        field { name: "device_scope" number: 9 type: TYPE_STRING label: LABEL_OPTIONAL }""",
+        file.message_type.add(),
+    )
+    return message_factory.GetMessages([file], pool=descriptor_pool.DescriptorPool())["xla.File"]
+
+
+File = _whole_file_class()
+
+
+def referee(data, *, text):
+    return text_format.Parse(data, File()) if text else File.FromString(data)
+
+
+def entry_set(file):
+    return sorted(each.SerializeToString(deterministic=True) for each in (*file.results, *file.entries))
+
+
+def cache_files(directory):
+    files = (path for path in directory.rglob("*") if path.is_file() and ".tunecache" not in path.parts)
+    return {str(path.relative_to(directory)): path.read_bytes() for path in files}

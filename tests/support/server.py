@@ -1,0 +1,132 @@
+"""A real tunecache server, and the two ways in which users reach it."""
+
+import json
+import os
+import subprocess
+import sys
+import uuid
+
+import httpx
+
+from tests.support.processes import Process
+
+# Set TEST_COMMAND to the path of an installed `tunecache` to test that one instead.
+COMMAND = (
+    (os.environ["TEST_COMMAND"],) if "TEST_COMMAND" in os.environ else (sys.executable, "-m", "tunecache")
+)
+
+
+def environment(**settings):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("TUNECACHE_")}
+    ours = {f"TUNECACHE_{name.upper()}": str(value) for name, value in settings.items() if value is not None}
+    return inherited | ours
+
+
+def run(*arguments, command=COMMAND, cwd=None, input="", status=0, **settings):
+    done = subprocess.run(
+        [*command, *map(str, arguments)],
+        cwd=cwd,
+        env=environment(**settings),
+        input=input,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+class Server(Process):
+    def __init__(self, *arguments, command=COMMAND, **settings):
+        super().__init__()
+        self.command, self.arguments, self.settings = command, arguments, settings
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.token = settings.get("admin_token")
+        headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
+        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=120, verify=False)
+
+    def launch(self):
+        self.spawn(
+            [*self.command, "serve", "--port", self.port, *self.arguments], environment(**self.settings)
+        )
+
+    def start(self):
+        self.launch()
+        return self.wait_ready(self.is_ready)
+
+    def is_ready(self):
+        try:
+            return self.http.get("/readyz").status_code == 200
+        except httpx.TransportError:
+            return False
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait(60)
+
+    def namespace(self, name=None):
+        return Namespace(self, name or f"test-{uuid.uuid4().hex[:12]}")
+
+    def __exit__(self, *_):
+        log = self.log()
+        self.http.close()
+        super().__exit__()
+        assert "Traceback" not in log or self.faults_expected, log
+
+    faults_expected = False
+
+
+class Namespace:
+    def __init__(self, server, name):
+        self.server, self.name = server, name
+        self.path = f"/v1/namespaces/{name}"
+
+    def on(self, server):
+        return Namespace(server, self.name)
+
+    def request(self, method, route, status=200, **options):
+        response = self.server.http.request(method, f"{self.path}/{route}".rstrip("/"), **options)
+        assert status is None or response.status_code == status, response.text
+        return response
+
+    def get(self, route="", status=200, **params):
+        return self.request("GET", route, status, params=params).json()
+
+    def post(self, route, status=200, **body):
+        return self.request("POST", route, status, content=json.dumps(body)).json()
+
+    def write(self, *entries, status=200, **options):
+        return self.post("entries", status, entries=entries, **options)
+
+    def statuses(self, *entries, **options):
+        return [result["status"] for result in self.write(*entries, **options)["results"]]
+
+    def results(self, *keys):
+        """Each key's result, or None for a miss."""
+        keys = [{name: value for name, value in key.items() if not name.startswith("result")} for key in keys]
+        return [
+            each.get("result", each.get("result_base64"))
+            for each in self.post("lookup", keys=keys)["results"]
+        ]
+
+    def upload(self, content, status=200, **params):
+        return self.request("POST", "import", status, content=content, params=params).json()
+
+    def export(self, **params):
+        response = self.request("GET", "export", params=params)
+        return response.content, json.loads(response.headers["tunecache-export"])
+
+    def cli(self, *arguments, **options):
+        server = self.server
+        return run(
+            *arguments,
+            command=server.command,
+            url=server.url,
+            token=server.token,
+            namespace=self.name,
+            **options,
+        )
+
+    def cli_json(self, *arguments):
+        return json.loads(self.cli(*arguments, "--json").stdout)

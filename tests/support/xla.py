@@ -1,0 +1,63 @@
+"""Real XLA, compiling for a GPU that is not there."""
+
+import functools
+import json
+import os
+import subprocess
+
+from tests.support.processes import ROOT
+
+ORACLE = ROOT / "tests/xla/oracle.py"
+FAIL_ON_MISS = "--xla_gpu_require_complete_aot_autotune_results=true"
+
+
+@functools.cache
+def python_with(release):
+    return subprocess.run(
+        [ROOT / "scripts/xla-env", release], check=True, stdout=subprocess.PIPE, text=True
+    ).stdout.strip()
+
+
+def compile_from(release, path, *programs, flags=""):
+    """The oracle's report on each program, compiled from a results file or a directory, with a miss fatal."""
+    source = (
+        "--xla_gpu_per_fusion_autotune_cache_dir" if path.is_dir() else "--xla_gpu_load_autotune_results_from"
+    )
+    environment = {
+        **os.environ,
+        "JAX_PLATFORMS": "cpu",
+        "XLA_FLAGS": f"{source}={path} {FAIL_ON_MISS} {flags}".strip(),
+    }
+    done = subprocess.run(
+        [python_with(release), ORACLE, *programs], env=environment, capture_output=True, text=True
+    )
+    assert done.stdout, done.stderr
+    return json.loads(done.stdout)["programs"]
+
+
+def hits(programs):
+    """Counted by XLA in the fingerprint format, and listed by it in the classic one."""
+    return sum(
+        each["counters"].get("hits") or sum(seen["outcome"] != "miss" for seen in each["lookups"])
+        for each in programs.values()
+    )
+
+
+def gemm_tiles(program):
+    """(block_m, block_n) of each Triton matmul in the compiled code."""
+    fusions = [
+        config.get("fusion_backend_config", {})
+        for name, config in program["configs"].items()
+        if "gemm_fusion" in name
+    ]
+    return {
+        tuple(map(int, each["block_level_fusion_config"]["output_tiles"][0]["sizes"][-2:]))
+        for each in fusions
+        if "block_level_fusion_config" in each
+    }
+
+
+def assert_all_missed(programs):
+    for program in programs.values():
+        assert not program["ok"]
+        assert "No cached config found" in program["error"], program["error"]

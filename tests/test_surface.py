@@ -1,0 +1,62 @@
+"""What users may rely on: pinned, and all in the manual."""
+
+import json
+import re
+from pathlib import Path
+
+import click
+
+import tunecache
+from tunecache.api.app import create_app
+from tunecache.cli.main import main
+from tunecache.service.settings import Settings
+
+ROOT = Path(__file__).parents[1]
+PINNED = ROOT / "tests/openapi.json"
+PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+MANUAL = "\n".join(page.read_text() for page in PAGES)
+
+
+def test_python_names_are_pinned():
+    assert tunecache.__all__ == ["__version__"]
+
+
+def test_openapi_document_is_pinned_and_complete(embedded):
+    document = embedded.http.get("/openapi.json").json()
+    assert document == json.loads(PINNED.read_text())
+    assert set(re.findall(r'"#/components/schemas/(\w+)"', json.dumps(document))) == set(
+        document["components"]["schemas"]
+    )
+    for path, methods in document["paths"].items():
+        for method, operation in methods.items():
+            assert operation["description"]
+            assert ("requestBody" in operation) == (method == "post"), path
+            assert all(content["schema"] for content in operation["responses"]["200"]["content"].values()), (
+                path
+            )
+
+
+def test_manual_names_every_route_setting_command_and_option():
+    for path, methods in json.loads(PINNED.read_text())["paths"].items():
+        for method in methods:
+            assert f"`{method.upper()} {path.removeprefix('/v1/namespaces/{ns}')}".rstrip() + "`" in MANUAL
+    for setting in Settings.model_fields:
+        assert f"`TUNECACHE_{setting.upper()}`" in MANUAL
+    for name, command in main.commands.items():
+        assert f"`tunecache {name}" in MANUAL
+        for option in command.params:
+            if isinstance(option, click.Option):
+                assert re.search(rf"{option.opts[0]}[` ]", MANUAL), option
+
+
+def test_links_in_the_manual_lead_somewhere():
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            headings = re.findall(r"(?m)^#+ (.*)", (page.parent / file if file else page).read_text())
+            assert not anchor or anchor in [
+                re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+            ], (page, anchor)
+
+
+if __name__ == "__main__":
+    PINNED.write_text(json.dumps(create_app().openapi(), indent=1) + "\n")
