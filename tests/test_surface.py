@@ -18,7 +18,13 @@ MANUAL = "\n".join(page.read_text() for page in PAGES)
 
 
 def test_python_names_are_pinned():
-    assert tunecache.__all__ == ["__version__"]
+    errors = "AccessDenied InvalidInput NotFound Precondition SnapshotGone TooLarge Tunecache Unavailable"
+    others = {"AsyncClient", "Client", "Key", "Pulled", "Pushed", "Written", "__version__"}
+    assert set(tunecache.__all__) == others | {f"{name}Error" for name in errors.split()}
+    for name in tunecache.__all__:
+        assert name in others or issubclass(getattr(tunecache, name), tunecache.TunecacheError)
+        assert getattr(tunecache, name)
+        assert f"`{name}" in MANUAL
 
 
 def test_openapi_document_is_pinned_and_complete(embedded):

@@ -11,6 +11,7 @@ revision = "0001"
 down_revision = None
 
 DIGEST = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+JSON = sa.JSON().with_variant(JSONB(), "postgresql")
 TIME = sa.DateTime(timezone=True)
 
 
@@ -19,7 +20,7 @@ def _result_and_provenance() -> list[sa.Column[Any]]:
         sa.Column("result_text", sa.Text),
         sa.Column("result_binary", sa.LargeBinary),
         sa.Column("writer", sa.Text, nullable=False),
-        sa.Column("labels", sa.JSON().with_variant(JSONB(), "postgresql"), nullable=False),
+        sa.Column("labels", JSON, nullable=False),
         sa.Column("created_at", TIME, nullable=False),
     ]
 
@@ -34,6 +35,7 @@ def upgrade() -> None:
         sa.Column("generation", sa.BigInteger, nullable=False),
         sa.Column("sequence", sa.BigInteger, nullable=False),
         sa.Column("bumped_at_sequence", sa.BigInteger, nullable=False),
+        sa.Column("epoch_started_at", TIME),
         sa.Column("last_change", sa.BigInteger, nullable=False, index=True),
     )
     change_counter = op.create_table(
@@ -57,6 +59,7 @@ def upgrade() -> None:
         sa.Column("device", sa.Text),
         sa.Column("hlo", sa.Text),
         sa.Column("version", sa.Text),
+        sa.Column("key_sequence", sa.BigInteger),
         *_result_and_provenance(),
         sa.Column("invalidated_at", TIME),
     )
@@ -81,6 +84,7 @@ def upgrade() -> None:
         sa.Column("namespace_id", sa.Integer, primary_key=True),
         sa.Column("toolchain", sa.Text, primary_key=True),
         sa.Column("digest", DIGEST, primary_key=True),
+        sa.Column("sequence", sa.BigInteger, nullable=False, index=True),
     )
     op.create_table(
         "devices",
@@ -97,6 +101,32 @@ def upgrade() -> None:
         sa.Column("actor", sa.Text, nullable=False),
         sa.Column("reason", sa.Text),
         sa.Column("created_at", TIME, nullable=False),
+    )
+    op.create_table(
+        "snapshots",
+        sa.Column("namespace", sa.Text, primary_key=True),
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("epoch", sa.Text),
+        sa.Column("sequence", sa.BigInteger, nullable=False),
+        sa.Column("expires_at", TIME, nullable=False, index=True),
+    )
+    op.create_table(
+        "claims",
+        sa.Column("scope", sa.Text, primary_key=True),
+        sa.Column("digest", DIGEST, primary_key=True),
+        sa.Column("holder", sa.Text, nullable=False),
+        sa.Column("expires_at", TIME, nullable=False, index=True),
+    )
+    op.create_table(
+        "usage_reports",
+        sa.Column("namespace", sa.Text, primary_key=True),
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("warm", sa.Boolean, nullable=False),
+        sa.Column("hits_known", sa.Boolean, nullable=False),
+        sa.Column("counts", JSON, nullable=False),
+        sa.Column("reporter", sa.Text, nullable=False),
+        sa.Column("labels", JSON, nullable=False),
+        sa.Column("created_at", TIME, nullable=False, index=True),
     )
     op.execute(change_counter.insert().values(id=1, value=1))
     op.execute(

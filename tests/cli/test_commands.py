@@ -62,7 +62,7 @@ def test_dry_run_and_a_refused_bump_change_nothing(ns):
         (["ls"], {"url": "localhost:8731"}, "http://HOST:PORT"),
         (["ls"], {"namespace": "a/b"}, "must be 1 to 63"),
         (["ls", "--device", "\udcff"], {}, "not valid Unicode"),
-        (["serve"], {"database_url": "mysql://host/db"}, "postgresql://"),
+        (["migrate"], {"database_url": "mysql://host/db"}, "postgresql://"),
         (["serve"], {"redis_url": "localhost"}, "TUNECACHE_REDIS_URL"),
         (["serve"], {"max_keys": "many"}, "TUNECACHE_MAX_KEYS"),
         (["serve", "--workers", 2], {}, "SQLite serves one process"),
@@ -91,9 +91,42 @@ def test_sqlite_file_serves_one_process_and_outlives_it():
 
 
 def test_client_never_loads_the_server_side():
-    probe = (
-        "import sys, tunecache.cli.main, tunecache.client.pull, tunecache.client.sources; print(*sys.modules)"
-    )
+    probe = "import sys, tunecache.cli.main, tunecache.client.run; tunecache.AsyncClient; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout
     assert "httpx" in loaded.split()
     assert not {"fastapi", "pydantic", "sqlalchemy", "redis"} & set(loaded.split())
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["push", ""], ["pull", ""], ["invalidate", "--version", 1, "--version", 45, "--yes"]],
+    ids=str,
+)
+def test_ambiguous_command_line_is_refused(ns, tmp_path, arguments):
+    ns.write(entry("a"))
+    ns.cli(*arguments, cwd=tmp_path, status=2)
+    assert (ns.results(entry("a")), list(tmp_path.iterdir())) == ([gemm(1)], [])
+
+
+@pytest.mark.parametrize("line", ["ls >/dev/full", "push - <&-", "bump <&-"])
+def test_broken_standard_stream_is_an_error_and_no_crash(ns, line):
+    ns.write(entry("a"))
+    assert (
+        "Error"
+        in run(
+            command=["sh", "-c", f'"$@" {line}', "sh", *ns.server.command],
+            url=ns.server.url,
+            namespace=ns.name,
+            status=1,
+        ).stderr
+    )
+
+
+def test_port_in_use_is_explained(embedded, tmp_path):
+    assert "--port" in run("serve", "--port", embedded.port, cwd=tmp_path, status=1).stderr
+
+
+def test_database_url_may_have_psqls_parameters(postgres):
+    url = postgres.new_database()
+    run("migrate", database_url=f"{url}?sslmode=disable&connect_timeout=5")
+    assert "sslmod" in run("migrate", database_url=f"{url}?sslmod=disable", status=1).stderr

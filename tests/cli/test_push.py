@@ -29,10 +29,10 @@ def test_content_decides_and_not_the_extension(ns, tmp_path):
 def test_invalid_input_is_named_and_nothing_is_stored_unless_asked(ns, tmp_path):
     (tmp_path / "a.textproto").write_bytes(text_file(gemm(1), TRITON.replace("64", "48"), gemm(3)))
     (tmp_path / "b.textproto").write_bytes(text_file(*[gemm(1)] * 5) + b"version: 2")
-    refusal = ns.cli("push", "a.textproto", "b.textproto", "absent.pb", cwd=tmp_path, status=1).stderr
+    refusal = ns.cli("push", "a.textproto", "b.textproto", cwd=tmp_path, status=1).stderr
     assert "a.textproto:14: entry 2: block_m is 48" in refusal
     assert "b.textproto: the file is of format version 2" in refusal
-    assert "absent.pb: No such file" in refusal
+    assert "no such file" in ns.cli("push", tmp_path, "absent.pb", "--skip-invalid", status=1).stderr
     assert "Nothing was stored" in refusal
     ns.get("", 404)
     report = ns.cli_json("push", tmp_path, "--skip-invalid")

@@ -191,3 +191,12 @@ def test_abandoned_exports_give_their_connections_back(ns):
             assert response.status_code == 200
     ns.write(entry("last"))
     assert ns.export()[1]["entries"] == 5001
+
+
+def test_copy_keeps_the_newest_variant_the_newest(ns):
+    ns.upload((OLDER_FINGERPRINT / "cache.pb").read_bytes())
+    ns.upload((FINGERPRINT / "cache.pb").read_bytes())
+    by_import, by_push = ns.server.namespace(), ns.server.namespace()
+    by_import.upload(ns.export()[0])
+    by_push.cli("push", "-", input=ns.export(format="text")[0].decode())
+    assert by_import.export()[0] == by_push.export()[0] == ns.export()[0]

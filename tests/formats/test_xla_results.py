@@ -71,6 +71,8 @@ def test_text_agrees_with_the_protobuf_library_both_ways(type, data):
         (gemm('"1"'), "must be of type int64"),
         (gemm(2**63), "must be of type int64"),
         (gemm("1.5"), "must be of type int64"),
+        (TRITON.replace("triton", "tritn"), "no field 'tritn'. Did you mean triton"),
+        ("gemm { algoritm: 3 }", "Did you mean algorithm"),
         ("gemm: 1", "must be a block"),
         (b"\xff\xff", "not a valid AutotuneResult"),
         (b"\x8a\x01\x00", "block_m is missing"),
@@ -101,6 +103,7 @@ def test_expanded_any_becomes_the_raw_form_that_every_release_reads():
     [
         'gemm { algorithm: 1 future { a: 1.5 b: "x" } }',
         "future_backend { size: 4 }",
+        TRITON.replace("}", "is_tdm_allowed: true group_size_m: 2 }"),
         "algorithm { math_type: FUTURE_MATH }",
         "other { config { [type.googleapis.com/xla.Future] { a: 1 } } }",
     ],

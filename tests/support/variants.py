@@ -21,6 +21,7 @@ VARIANTS = {
     "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
     "utf-16 with no mark": lambda text: text.encode("utf-16-le"),
     "utf-32": lambda text: text.encode("utf-32"),
+    "utf-32 with no mark": lambda text: text.encode("utf-32-be"),
     "comment in a code page": lambda text: "# r\xe9sum\xe9\n".encode("cp1252") + text.encode(),
     "end-of-file mark": lambda text: text.encode() + b"\x1a",
     "tabs": _outside_strings(lambda text: text.replace(" ", "\t")),

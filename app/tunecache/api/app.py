@@ -8,13 +8,35 @@ from typing import Any
 from fastapi import APIRouter, Depends, FastAPI
 from pydantic.json_schema import models_json_schema
 
-from tunecache import __version__
-from tunecache.api import access, exports, health, listing, problems, reads, versions, writes
+from tunecache.api import (
+    access,
+    changes,
+    claims,
+    exports,
+    health,
+    listing,
+    problems,
+    reads,
+    snapshots,
+    usage,
+    versions,
+    writes,
+)
+from tunecache.core.release import VERSION
 from tunecache.service.cache import open_cache
 from tunecache.service.settings import load_settings
 
 # Routes read these bodies themselves, so FastAPI does not know of them.
-_UNSEEN_MODELS = (reads.LookupIn, writes.WriteIn, versions.BumpIn, versions.InvalidateIn, problems.Problem)
+_UNSEEN_MODELS = (
+    reads.LookupIn,
+    writes.WriteIn,
+    versions.BumpIn,
+    versions.InvalidateIn,
+    claims.ReleaseIn,
+    snapshots.SnapshotIn,
+    usage.UsageIn,
+    problems.Problem,
+)
 
 
 class _App(FastAPI):
@@ -38,7 +60,7 @@ def create_app() -> FastAPI:
     app = _App(
         title="tunecache",
         summary="A fleet-wide cache for GPU autotune results.",
-        version=__version__,
+        version=VERSION,
         license_info={"name": "Apache-2.0", "identifier": "Apache-2.0"},
         lifespan=_lifespan,
         redoc_url=None,
@@ -49,7 +71,7 @@ def create_app() -> FastAPI:
     data = APIRouter(
         prefix="/v1", dependencies=[Depends(access.caller)], responses=problems.documented(401, 403, 422, 503)
     )
-    for feature in (reads, writes, exports, versions):
+    for feature in (reads, writes, exports, versions, changes, snapshots, claims, usage):
         data.include_router(feature.router, prefix="/namespaces/{ns}")
     data.include_router(listing.router)
     data.include_router(health.router)

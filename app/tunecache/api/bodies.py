@@ -52,6 +52,10 @@ async def read_json(request: Request, limits: Limits, model: type[Model], conver
     return await _parsed(b"".join(parts).removeprefix(codecs.BOM_UTF8), parse)
 
 
+async def read_model(request: Request, limits: Limits, model: type[Model]) -> Model:
+    return await read_json(request, limits, model, lambda body: body)
+
+
 async def _parsed(body: bytes, parse: Callable[[bytes], T]) -> T:
     """Parsing much on the event loop would stall every lookup, and the lease."""
     return parse(body) if len(body) <= _ON_THE_LOOP_BYTES else await asyncio.to_thread(parse, body)

@@ -11,6 +11,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 from starlette.types import Receive, Scope, Send
 
+from tunecache.api import problems
 from tunecache.api.context import NamespaceName, TheCache
 from tunecache.api.schemas import Filters, Time, as_of
 from tunecache.core.errors import UnavailableError
@@ -47,16 +48,22 @@ class ExportQuery(Filters):
     omit_version: bool = Field(False, description="Leave out the keys' versions, for JAX before 0.6.")
     invalidated: bool = Field(False, description="Export what was invalidated in the last 7 days instead.")
     invalidated_since: Time | None = Field(None, description="The same, but only from this time on.")
+    snapshot: str | None = Field(None, description="Export just what this pinned snapshot holds.")
 
 
-@router.get("/export", response_class=Response, responses={200: _DOCUMENTED})
+@router.get("/export", response_class=Response, responses={200: _DOCUMENTED, **problems.documented(404, 410)})
 async def export_file(
     name: NamespaceName, query: Annotated[ExportQuery, Query()], cache: TheCache
 ) -> Response:
     """Stream the entries as XLA reads them, from one snapshot of the database."""
     since = query.invalidated_since or (datetime.min.replace(tzinfo=UTC) if query.invalidated else None)
     options = ExportOptions(
-        query.format, query.selection(), check_toolchain(query.toolchain), query.omit_version, since
+        query.format,
+        query.selection(),
+        check_toolchain(query.toolchain),
+        query.omit_version,
+        since,
+        query.snapshot,
     )
     return _Download(export(cache.database, name, options), _MEDIA_TYPES[query.format])
 

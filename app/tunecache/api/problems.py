@@ -15,6 +15,7 @@ from tunecache.core.errors import (
     InvalidInputError,
     NotFoundError,
     PreconditionError,
+    SnapshotGoneError,
     TooLargeError,
     TunecacheError,
     UnavailableError,
@@ -23,12 +24,19 @@ from tunecache.core.errors import (
 
 MEDIA_TYPE = "application/problem+json"
 
-_STATUSES = {TooLargeError: 413, InvalidInputError: 422, NotFoundError: 404, PreconditionError: 409}
+_STATUSES = {
+    TooLargeError: 413,
+    InvalidInputError: 422,
+    NotFoundError: 404,
+    PreconditionError: 409,
+    SnapshotGoneError: 410,
+}
 _MEANINGS = {
     401: "The bearer token is missing or wrong.",
     403: "The request came from a web page, or by a host name that the server does not answer to.",
-    404: "There is no such namespace or entry.",
+    404: "There is no such namespace, entry or snapshot.",
     409: "`if_epoch`, `if_version` or `to` does not fit the namespace's state. Nothing was changed.",
+    410: "The snapshot has expired, or entries were invalidated after it was pinned.",
     413: "The request is past a limit (`GET /v1/limits`). Nothing was changed.",
     422: "The request is invalid. Nothing was changed.",
     503: "The database is not answering. Repeat the request after `Retry-After` seconds.",

@@ -7,28 +7,15 @@ from typing import TypeVar
 from fastapi.responses import Response, StreamingResponse
 from pydantic_core import to_json
 
-from tunecache.core.errors import InvalidInputError
-
 _ITEMS_AT_ONCE = 256
 
 T = TypeVar("T")
-U = TypeVar("U")
 
 
 def result_fields(value: str | bytes) -> dict[str, str]:
     return (
         {"result": value} if isinstance(value, str) else {"result_base64": base64.b64encode(value).decode()}
     )
-
-
-def check_each(field: str, items: Sequence[T], check: Callable[[T], U]) -> list[U]:
-    checked = []
-    for index, item in enumerate(items):
-        try:
-            checked.append(check(item))
-        except InvalidInputError as error:
-            raise error.at(f"{field}[{index}]") from None
-    return checked
 
 
 def respond(head: Mapping[str, object], items: Sequence[T], render: Callable[[T], object]) -> Response:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 from collections.abc import Callable
 from copy import deepcopy
 
@@ -33,6 +34,7 @@ def serve(
         raise InvalidInputError(
             "SQLite serves one process. For --workers, set TUNECACHE_DATABASE_URL to Postgres."
         )
+    _check_address(host, port)
     say(f"Using the {migrate(after_restore=False)}.")
     log_config = deepcopy(LOGGING_CONFIG)
     log_config["loggers"]["tunecache"] = {"handlers": ["default"], "level": "INFO"}
@@ -50,3 +52,13 @@ def serve(
         timeout_graceful_shutdown=20,
         timeout_keep_alive=75,  # longer than a proxy's, so that the proxy is the one to close
     )
+
+
+def _check_address(host: str, port: int) -> None:
+    """Uvicorn binds only after it has started the application and said that all is well."""
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        raise InvalidInputError(
+            f"cannot listen: {error.strerror}. Choose another --host or --port."
+        ) from None

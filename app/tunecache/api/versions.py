@@ -81,7 +81,7 @@ async def bump(
     request: Request, name: NamespaceName, caller: Caller, cache: TheCache, limits: TheLimits
 ) -> NamespaceOut:
     """Raise the version and invalidate everything. Returns once no replica can serve an older entry."""
-    body = await bodies.read_json(request, limits, BumpIn, lambda body: body)
+    body = await bodies.read_model(request, limits, BumpIn)
     return NamespaceOut.of(
         await cache.versions.bump(
             name, to=body.to, if_version=body.if_version, actor=caller, reason=body.checked_reason()
@@ -94,7 +94,7 @@ async def invalidate(
     request: Request, name: NamespaceName, caller: Caller, cache: TheCache, limits: TheLimits
 ) -> InvalidateOut:
     """Invalidate the entries that match. Returns once no replica can serve them."""
-    body = await bodies.read_json(request, limits, InvalidateIn, lambda body: body)
+    body = await bodies.read_model(request, limits, InvalidateIn)
     limits.check_count(len(body.digests or ()))
     done = await cache.versions.invalidate(
         name, body.selection(), dry_run=body.dry_run, actor=caller, reason=body.checked_reason()

@@ -13,11 +13,11 @@ from tunecache.api.access import Caller
 from tunecache.api.context import NamespaceName, TheCache, TheLimits
 from tunecache.api.schemas import Body, Input, KeyIn, ResultOut
 from tunecache.core.entries import Outcome, Status, Submission
-from tunecache.core.errors import InvalidInputError
+from tunecache.core.errors import InvalidInputError, check_each
 from tunecache.core.keys import MAX_VERSION, XLA, Key, stamped
 from tunecache.core.limits import Limits
 from tunecache.core.names import check_labels, check_toolchain, parse_labels
-from tunecache.formats import kinds, xla_reader
+from tunecache.formats import kinds, xla_fingerprint, xla_reader
 from tunecache.service.writes import Receipt, Write
 
 router = APIRouter(tags=["entries"], responses=problems.documented(409, 413))
@@ -80,7 +80,9 @@ class WriteOut(BaseModel):
     epoch: str
     counts: dict[Status, int]
     stamped: int = Field(description="How many keys had no version, and were given one.")
-    results: list[WriteResult] = Field(description="One for each entry, in order, with its key's winner.")
+    results: list[WriteResult] = Field(
+        description="One for each entry, with its key's winner. Those of `/entries` are in order."
+    )
 
 
 @router.post("/entries", response_model=WriteOut, openapi_extra=bodies.documented(WriteIn))
@@ -91,7 +93,7 @@ async def write_entries(
 
     def write_of(body: WriteIn) -> Write:
         limits.check_count(len(body.entries))
-        submissions = results.check_each("entries", body.entries, lambda entry: entry.submission(limits))
+        submissions = check_each("entries", body.entries, lambda entry: entry.submission(limits))
         return _write(submissions, caller, check_labels(body.labels), body)
 
     write = await bodies.read_json(request, limits, WriteIn, write_of)
@@ -122,7 +124,7 @@ async def import_file(
             if isinstance(item, InvalidInputError):
                 raise item
             submissions.append(item)
-        count = _without_version(submissions)
+        submissions, count = xla_fingerprint.oldest_first(submissions), _without_version(submissions)
         if query.version is not None:
             submissions = [Submission(stamped(each.key, query.version), each.result) for each in submissions]
         return submissions, count

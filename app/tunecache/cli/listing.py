@@ -79,12 +79,10 @@ def show(connection: "Connection", digest: str, as_json: bool) -> None:
 
 
 def _entries(connection: "Connection", query: dict[str, Any], limit: int | None) -> Iterator[dict[str, Any]]:
-    from tunecache.client.connection import LONG_CALL_SECONDS
-
     cursor = None
     while limit is None or limit > 0:
         params = {**query, "cursor": cursor, "limit": min(limit or _PAGE, _PAGE)}
-        page = connection.call("GET", "entries", params=params, seconds=LONG_CALL_SECONDS)
+        page = connection.call("GET", "entries", params=params, slow=True)
         if not page["namespace_exists"]:
             output.note(f"Namespace {connection.namespace} does not exist yet.")
         for entry in page["entries"]:

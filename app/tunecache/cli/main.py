@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
-from tunecache import __version__
-from tunecache.cli import listing, pull, push, server, versions
+from tunecache.cli import doctor, listing, pull, push, run, server, versions
 from tunecache.cli.output import printable
 from tunecache.core.errors import TunecacheError
+from tunecache.core.release import VERSION
 
 
 class _Commands(click.Group):
@@ -16,10 +16,14 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except TunecacheError as error:
             raise click.ClickException(printable(str(error))) from None
+        except BrokenPipeError:
+            raise  # Click ends quietly on this one.
+        except OSError as error:
+            raise click.ClickException(printable(str(error))) from None
 
 
 @click.group(cls=_Commands, context_settings={"max_content_width": 110})
-@click.version_option(__version__, prog_name="tunecache")
+@click.version_option(VERSION, prog_name="tunecache")
 def main() -> None:
     """A fleet-wide cache for GPU autotune results.
 
@@ -30,6 +34,8 @@ def main() -> None:
 for command in (
     server.serve,
     server.migrate,
+    run.run,
+    doctor.doctor,
     push.push,
     pull.pull,
     listing.ls,

@@ -6,21 +6,29 @@ import re
 from collections.abc import Callable
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any
 
 import click
 
-from tunecache.core.names import DEFAULT_NAMESPACE, storable_size
+from tunecache.core.names import DEFAULT_NAMESPACE, DEFAULT_URL, storable_size
 
 Command = Callable[..., None]
 
-DEFAULT_URL = "http://127.0.0.1:8731"
 
 _AGO = re.compile(r"(\d+) ?([smhdw])", re.IGNORECASE)
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Report in JSON.")
+snapshot = click.option("--snapshot", metavar="NAME", help="Get the same entries as all who give this name.")
 yes = click.option("--yes", is_flag=True, help="Do not ask first.")
+
+
+def parse_path(text: str) -> Path:
+    """An empty path, as from an unset shell variable, would mean the working directory."""
+    if not text:
+        raise ValueError("the path is empty.")
+    return Path(text)
 
 
 def parse_time(text: str) -> str:
@@ -35,25 +43,27 @@ def parse_time(text: str) -> str:
         ) from None
 
 
+def server(command: Command) -> Command:
+    """Adds --url and --namespace."""
+    for name, default, help in (
+        ("namespace", DEFAULT_NAMESPACE, "Which of its caches."),
+        ("url", DEFAULT_URL, "The server."),
+    ):
+        command = click.option(
+            f"--{name}",
+            envvar=f"TUNECACHE_{name.upper()}",
+            default=default,
+            show_default=True,
+            show_envvar=True,
+            help=help,
+        )(command)
+    return command
+
+
 def connected(command: Command) -> Command:
     """Adds --url and --namespace, and gives the command a connection in their place."""
 
-    @click.option(
-        "--url",
-        envvar="TUNECACHE_URL",
-        default=DEFAULT_URL,
-        show_default=True,
-        show_envvar=True,
-        help="The server.",
-    )
-    @click.option(
-        "--namespace",
-        envvar="TUNECACHE_NAMESPACE",
-        default=DEFAULT_NAMESPACE,
-        show_default=True,
-        show_envvar=True,
-        help="Which of its caches.",
-    )
+    @server
     @functools.wraps(command)
     def with_connection(url: str, namespace: str, **options: Any) -> None:
         from tunecache.client.connection import Connection
@@ -70,23 +80,34 @@ def connected(command: Command) -> Command:
     return with_connection
 
 
+def _once(name: str, **attributes: Any) -> Callable[[Command], Command]:
+    """An option that may not be repeated. Click would silently keep the last value."""
+
+    def only(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> str | None:
+        if len(values) > 1:
+            raise click.BadParameter("give it only once.")
+        return values[0] if values else None
+
+    return click.option(name, multiple=True, callback=only, **attributes)
+
+
 def filters(command: Command) -> Command:
     """Options that choose entries. They reach the command as the server's query parameters."""
     options = (
         click.option(
             "--device", multiple=True, help="Only this device. A classic name covers its fingerprint."
         ),
-        click.option("--version", help="Only this key version."),
-        click.option("--kind", help="Only this kind: xla or xla-fingerprint."),
-        click.option("--writer", help="Only what this token's name wrote."),
+        _once("--version", help="Only this key version."),
+        _once("--kind", help="Only this kind: xla or xla-fingerprint."),
+        _once("--writer", help="Only what this token's name wrote."),
         click.option("--label", multiple=True, metavar="NAME=VALUE", help="Only entries with this label."),
-        click.option(
+        _once(
             "--since",
             type=parse_time,
             metavar="TIME",
             help="Only those written since, as in 2h or 2026-03-01.",
         ),
-        click.option("--until", type=parse_time, metavar="TIME", help="Only those written before."),
+        _once("--until", type=parse_time, metavar="TIME", help="Only those written before."),
     )
     for option in reversed(options):
         command = option(command)

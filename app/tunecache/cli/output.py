@@ -43,7 +43,7 @@ def confirm(plan: str, *, yes: bool) -> None:
     note(plan)
     try:
         agreed = click.confirm("Go on?", err=True)
-    except click.Abort:
+    except (click.Abort, RuntimeError):  # the latter if standard input is closed
         note("")
         agreed = False
     if not agreed:

@@ -20,7 +20,7 @@ _LEFT_OUT = {
 
 
 @click.command()
-@click.argument("path", type=click.Path(path_type=Path))
+@click.argument("path", type=options.parse_path)
 @options.filters
 @click.option("--toolchain", metavar="TAG", help="Prefer the variants pushed with this tag to the newest.")
 @click.option("--omit-version", is_flag=True, help="Leave out the keys' versions, for JAX before 0.6.")
@@ -28,6 +28,7 @@ _LEFT_OUT = {
 @click.option(
     "--invalidated-since", type=options.parse_time, metavar="TIME", help="The same, but only from then on."
 )
+@options.snapshot
 @options.as_json
 @options.connected
 def pull(connection: "Connection", path: Path, as_json: bool, **query: Any) -> None:
@@ -47,12 +48,17 @@ def pull(connection: "Connection", path: Path, as_json: bool, **query: Any) -> N
         return
     changes = ""
     if report["format"] == "directory":
-        changes = ": {written:,} written, {unchanged:,} unchanged, {removed:,} removed".format_map(report)
+        changes = "/: {written:,} written, {unchanged:,} unchanged, {removed:,} removed".format_map(report)
     output.say(
         f"Pulled {counted(report['entries'])} from namespace {connection.namespace} to {path}{changes}."
     )
     for reason, count in report["left_out"].items():
         output.note(f"Left out {counted(count)} {_LEFT_OUT.get(reason, reason)}.")
+    if report.get("disowned"):
+        output.note(
+            f"Kept {counted(report['disowned'], 'file', 'files')} from an earlier pull that something "
+            "else has since changed."
+        )
     if foreign := report.get("foreign"):
         output.note(
             f"Left out {counted(len(foreign))} where a file that pull did not write is in the way, such as "
@@ -60,6 +66,8 @@ def pull(connection: "Connection", path: Path, as_json: bool, **query: Any) -> N
         )
     if not report["namespace_exists"]:
         output.note(f"Namespace {connection.namespace} does not exist yet.")
+    elif query["device"] and not report["entries"]:
+        output.note("No entry is of that device. Give its whole name, as `tunecache ls` shows it.")
     elif query["toolchain"] and not report["toolchain_known"]:
         output.note(
             f"Nothing was ever pushed with toolchain {query['toolchain']}, so the newest variants come first."

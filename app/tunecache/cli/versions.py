@@ -77,8 +77,6 @@ def invalidate(
     **fields: Any,
 ) -> None:
     """Invalidate the entries that match every filter given."""
-    from tunecache.client.connection import LONG_CALL_SECONDS
-
     if len(device) > 1:
         raise click.UsageError("invalidate takes one --device at a time.")
     fields |= {
@@ -89,7 +87,7 @@ def invalidate(
 
     def call(*, dry_run: bool) -> Any:
         body = json.dumps({**fields, "dry_run": dry_run}).encode()
-        return connection.call("POST", "invalidate", body=body, seconds=LONG_CALL_SECONDS)
+        return connection.call("POST", "invalidate", body=body, slow=True)
 
     where = f"in namespace {connection.namespace}"
     answer = call(dry_run=dry_run or not yes)

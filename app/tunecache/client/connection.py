@@ -1,36 +1,50 @@
 """HTTP to the server, with timeouts, retries, and its errors turned back into ours."""
 
+import os
 import random
+import socket
 import ssl
+import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import fields
 from typing import Any, TypeVar
 
 import httpx
 
-from tunecache import __version__
 from tunecache.core.errors import (
     AccessDeniedError,
     InvalidInputError,
     NotFoundError,
     PreconditionError,
+    SnapshotGoneError,
     TooLargeError,
     TunecacheError,
     UnavailableError,
 )
+from tunecache.core.limits import Limits
 from tunecache.core.names import check_name
+from tunecache.core.release import VERSION
 
 CALL_SECONDS = 30.0
 # For bulk work, and for calls that wait out the lease (60 s at most) of a replica that has died.
-LONG_CALL_SECONDS = 180.0
+_SLOW_CALL_SECONDS = 180.0
 
 _CONNECT_SECONDS = 5.0
 _PAUSES = (0.25, 0.5, 1.0, 2.0)  # before each retry
+
+
+class ForbiddenError(AccessDeniedError):
+    """The token is good, but may not do this."""
+
+
 _ERRORS: dict[int, type[TunecacheError]] = {
     401: AccessDeniedError,
-    403: AccessDeniedError,
+    403: ForbiddenError,
     404: NotFoundError,
     409: PreconditionError,
+    410: SnapshotGoneError,
     413: TooLargeError,
     422: InvalidInputError,
     **dict.fromkeys((429, 502, 503, 504), UnavailableError),
@@ -40,22 +54,53 @@ T = TypeVar("T")
 
 
 class Connection:
-    def __init__(self, url: str, *, namespace: str, token: str | None) -> None:
+    def __init__(self, url: str, *, namespace: str, token: str | None, timeout: float = CALL_SECONDS) -> None:
+        """`timeout` is how long a call may go without progress. A quarter as much may go on retries."""
+        self._timeout = timeout
+        self._limits: Limits | None = None
         base = _parse_url(url)
         self.url = str(base.copy_with(userinfo=b""))
         self.namespace = check_name("namespace", namespace)
         self.retries = 0
-        headers = {"User-Agent": f"tunecache/{__version__}"}
+        headers = {"User-Agent": f"tunecache/{VERSION}"}
         if token := (token or "").strip():
             if not (token.isascii() and token.isprintable()):
                 raise InvalidInputError("TUNECACHE_TOKEN must be printable ASCII.")
             headers["Authorization"] = f"Bearer {token}"
         # Loading the certificate store is most of a client's start-up time, and plain HTTP has no use for it.
         verify = base.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self._http = httpx.Client(base_url=base, headers=headers, verify=verify)
+        self._options: dict[str, Any] = {"base_url": base, "headers": headers, "verify": verify}
+        self._clients: dict[int, httpx.Client] = {}
 
     def close(self) -> None:
-        self._http.close()
+        if client := self._clients.pop(os.getpid(), None):
+            client.close()
+
+    def _client(self) -> httpx.Client:
+        """One for each process: after a fork, parent and child would read each other's answers."""
+        if (client := self._clients.get(os.getpid())) is None:
+            self._resolve()
+            client = self._clients.setdefault(os.getpid(), httpx.Client(**self._options))
+        return client
+
+    def _resolve(self) -> None:
+        """No timeout of httpx covers a name server that does not answer."""
+
+        def look_up() -> None:
+            with suppress(OSError, UnicodeError):  # The request will meet the same error, and report it.
+                socket.getaddrinfo(self._options["base_url"].host, None)
+
+        lookup = threading.Thread(target=look_up, daemon=True)
+        lookup.start()
+        lookup.join(self._timeout)
+        if lookup.is_alive():
+            raise UnavailableError(f"the name in {self.url} does not resolve in time.")
+
+    def limits(self) -> Limits:
+        if self._limits is None:
+            answer = self.call("GET", "/v1/limits")
+            self._limits = Limits(**{limit.name: answer[limit.name] for limit in fields(Limits)})
+        return self._limits
 
     def call(
         self,
@@ -64,10 +109,10 @@ class Connection:
         *,
         params: Mapping[str, Any] | None = None,
         body: bytes | None = None,
-        seconds: float = CALL_SECONDS,
+        slow: bool = False,
     ) -> Any:
         """The JSON that a route answers with."""
-        return self.stream(method, path, self._json, params=params, body=body, seconds=seconds)
+        return self.stream(method, path, self._json, params=params, body=body, slow=slow)
 
     def stream(
         self,
@@ -77,7 +122,7 @@ class Connection:
         *,
         params: Mapping[str, Any] | None = None,
         body: bytes | None = None,
-        seconds: float = CALL_SECONDS,
+        slow: bool = False,
     ) -> T:
         """What `consume` makes of the answer. It is called afresh on each try.
 
@@ -86,12 +131,13 @@ class Connection:
         """
         url = path if path.startswith("/") else f"/v1/namespaces/{self.namespace}/{path}".rstrip("/")
         given = {name: value for name, value in (params or {}).items() if value is not None}
-        timeout = httpx.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS))
+        seconds = max(self._timeout, _SLOW_CALL_SECONDS) if slow else self._timeout
+        timeout = httpx.Timeout(seconds, connect=min(self._timeout, _CONNECT_SECONDS))
         headers = {"Content-Type": "application/json"} if body else None
-        pauses = iter(_PAUSES)
+        pauses, started = iter(_PAUSES), time.monotonic()
         while True:
             try:
-                with self._http.stream(
+                with self._client().stream(
                     method, url, params=given, content=body, headers=headers, timeout=timeout
                 ) as response:
                     if response.status_code == 200:
@@ -102,12 +148,11 @@ class Connection:
                     f"no answer from {self.url} ({str(cause) or type(cause).__name__}). "
                     "Is the server running, and is TUNECACHE_URL right?"
                 )
-                if isinstance(cause, httpx.ReadTimeout | httpx.WriteTimeout):
-                    raise error from cause  # The caller's time is spent.
-            if not isinstance(error, UnavailableError) or (pause := next(pauses, None)) is None:
+            pause = next(pauses, seconds) * random.uniform(1, 1.5)
+            if not isinstance(error, UnavailableError) or time.monotonic() + pause > started + seconds / 4:
                 raise error
             self.retries += 1
-            time.sleep(pause * random.uniform(1, 1.5))
+            time.sleep(pause)
 
     def _json(self, response: httpx.Response) -> Any:
         response.read()
@@ -131,7 +176,12 @@ class Connection:
         if response.status_code == 404 and detail in (None, "Not Found"):
             return self.not_tunecache(response)
         if response.status_code == 401:
-            return error_type("the server needs a valid token. Set TUNECACHE_TOKEN.")
+            given = "Authorization" in self._options["headers"]
+            return error_type(
+                "the server refuses the token in TUNECACHE_TOKEN."
+                if given
+                else "the server needs a token. Set TUNECACHE_TOKEN."
+            )
         return error_type(detail or f"{self.url} answered {response.status_code} {response.reason_phrase}.")
 
 

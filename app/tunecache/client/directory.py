@@ -26,6 +26,7 @@ class Synced:
     written: int = 0
     unchanged: int = 0
     removed: int = 0
+    disowned: int = 0  # files that we wrote, would now remove, and find changed
     foreign: list[str] = field(default_factory=list)  # paths where someone else's file is in the way
 
 
@@ -46,6 +47,7 @@ def _sync(root: Path, state: Path, files: Mapping[str, bytes]) -> Synced:
     present = {name: _hash_on_disk(root, name) for name in {*manifest, *files}}
     # Files are not synced to disk one by one, so a power cut may leave one of ours empty.
     ours = {name for name, hashes in manifest.items() if present[name] in (*hashes, _NOTHING)}
+    synced.disowned = sum(present[name] is not None for name in manifest.keys() - ours - files.keys())
     kept: _Manifest = {}
     to_write = []
     for name, content in files.items():

@@ -12,7 +12,7 @@ from typing import Any
 import httpx
 
 from tunecache.client import directory
-from tunecache.client.connection import LONG_CALL_SECONDS, Connection
+from tunecache.client.connection import Connection
 from tunecache.client.files import replacing
 from tunecache.core.errors import InvalidInputError
 from tunecache.formats.xla_paths import BINARY_SUFFIXES, TEXT_SUFFIXES
@@ -26,6 +26,10 @@ def layout_of(path: Path) -> str:
     return "binary" if name.lower().endswith(TEXT_SUFFIXES + BINARY_SUFFIXES) else "directory"
 
 
+def pin(connection: Connection, snapshot: str) -> None:
+    connection.call("POST", "snapshots", body=json.dumps({"name": snapshot}).encode())
+
+
 def pull(
     connection: Connection, path: Path, options: Mapping[str, Any], on_progress: Callable[[int], None]
 ) -> dict[str, Any]:
@@ -34,10 +38,12 @@ def pull(
     Nothing at `path` changes until the download is whole.
     """
     layout = layout_of(path)
-    if path.exists() and path.is_dir() != (layout == "directory"):
+    if path.is_dir() and layout != "directory":
+        raise InvalidInputError(f"{path} is a directory, but its name asks for a file. Choose another name.")
+    if path.exists() and not path.is_dir() and layout == "directory":
+        suffixes = ", ".join(BINARY_SUFFIXES + TEXT_SUFFIXES)
         raise InvalidInputError(
-            f"{path} is a {'directory' if path.is_dir() else 'file'}, but pull writes a file only when "
-            f"the name ends in one of {', '.join(BINARY_SUFFIXES + TEXT_SUFFIXES)}, and else a directory."
+            f"{path} is a file, but pull writes a directory unless the name ends in one of {suffixes}."
         )
     files: dict[str, bytes] = {}
 
@@ -54,9 +60,11 @@ def pull(
             _save(response, path.resolve(), on_progress, compress=path.suffix == ".gz")
         return {"format": layout, **json.loads(response.headers["tunecache-export"])}
 
+    if options.get("snapshot") is not None:
+        pin(connection, options["snapshot"])
     try:
         params = {**options, "format": layout}
-        report = connection.stream("GET", "export", consume, params=params, seconds=LONG_CALL_SECONDS)
+        report = connection.stream("GET", "export", consume, params=params, slow=True)
         return report | asdict(directory.sync(path, files)) if layout == "directory" else report
     except OSError as error:
         raise InvalidInputError(f"cannot write {path}: {error.strerror}.") from None

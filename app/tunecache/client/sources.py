@@ -9,7 +9,7 @@ from pathlib import Path
 from tunecache.core.entries import Submission
 from tunecache.core.errors import InvalidInputError
 from tunecache.core.limits import MIB, Limits
-from tunecache.formats import encodings, xla_reader
+from tunecache.formats import encodings, xla_fingerprint, xla_reader
 from tunecache.formats.xla_paths import BINARY_SUFFIXES, TEXT_SUFFIXES
 
 STDIN = Path("-")
@@ -17,7 +17,7 @@ STDIN = Path("-")
 _MAX_GUNZIPPED_BYTES = 2048 * MIB
 _HEAD_BYTES = 16 << 10
 # Files named so are meant as results whatever they hold. Anything may be called .txt or .bin.
-_TELLING_SUFFIXES = {*TEXT_SUFFIXES, *BINARY_SUFFIXES} - {".txt", ".bin"}
+_TELLING_SUFFIXES = tuple({*TEXT_SUFFIXES, *BINARY_SUFFIXES} - {".txt", ".bin"})
 
 
 @dataclass(slots=True)
@@ -32,8 +32,12 @@ def read(paths: Sequence[Path], limits: Limits, on_progress: Callable[[int], Non
     sources = Sources()
     limits = replace(limits, max_keys=sys.maxsize)  # The caller splits the work.
     for path in paths:
+        if path != STDIN and not os.path.lexists(path):
+            raise InvalidInputError(f"{path}: there is no such file or directory. Nothing was stored.")
         for file in _walk(path, sources) if path.is_dir() else [path]:
-            may_be_other = file != path and file.suffix.lower() not in _TELLING_SUFFIXES
+            may_be_other = file != path and not file.name.lower().removesuffix(".gz").endswith(
+                _TELLING_SUFFIXES
+            )
             _read_file(file, limits, sources, on_progress, may_be_other=may_be_other)
     return sources
 
@@ -45,6 +49,7 @@ def _walk(directory: Path, sources: Sources) -> Iterator[Path]:
     for parent, folders, names in os.walk(directory, onerror=unreadable):
         # XLA keeps half-written files in tmp/ and under hidden names.
         folders[:] = sorted(name for name in folders if name != "tmp" and not name.startswith("."))
+        sources.ignored += [link for name in folders if (link := Path(parent, name)).is_symlink()]
         for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
             if path.is_file():
                 yield path
@@ -72,13 +77,15 @@ def _read_file(
         sources.invalid.append(error)
     else:
         sources.files += 1
-        sources.submissions += [item for item in items if isinstance(item, Submission)]
+        sources.submissions += xla_fingerprint.oldest_first(
+            [item for item in items if isinstance(item, Submission)]
+        )
         sources.invalid += [item for item in items if isinstance(item, InvalidInputError)]
 
 
 def _content(path: Path, name: str, may_be_other: bool) -> bytes | None:
     """The file's bytes, gunzipped; or None if it turns out to be something other than results."""
-    with sys.stdin.buffer if path == STDIN else path.open("rb") as file:
+    with open(0, "rb", closefd=False) if path == STDIN else path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
         if not head.startswith(encodings.GZIP_MAGIC):
             return None if may_be_other and not xla_reader.looks_like_results(head) else head + file.read()

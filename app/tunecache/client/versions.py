@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from tunecache.client.connection import LONG_CALL_SECONDS, Connection
+from tunecache.client.connection import Connection
 from tunecache.core.errors import PreconditionError
 
 
@@ -11,7 +11,7 @@ def bump(connection: Connection, *, from_version: int, to: int | None, reason: s
     body = json.dumps({"if_version": from_version, "to": to, "reason": reason}).encode()
     retries = connection.retries
     try:
-        return connection.call("POST", "bump", body=body, seconds=LONG_CALL_SECONDS)
+        return connection.call("POST", "bump", body=body, slow=True)
     except PreconditionError:
         if connection.retries == retries:
             raise

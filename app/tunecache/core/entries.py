@@ -80,3 +80,4 @@ class Selection:
     until: datetime | None = None
     # An entry known by digest alone could be of any device and version.
     include_digest_only: bool = False
+    as_of: int | None = None  # a sequence number: whatever was written after it does not count

@@ -1,6 +1,10 @@
 """Every error that tunecache raises on purpose."""
 
-from typing import Self
+from collections.abc import Callable, Iterable, Sequence
+from typing import Self, TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 class TunecacheError(Exception):
@@ -31,6 +35,10 @@ class PreconditionError(TunecacheError):
     """The namespace is not in the state that the request requires."""
 
 
+class SnapshotGoneError(TunecacheError):
+    """The snapshot has expired, or entries were invalidated after it was pinned."""
+
+
 class UnavailableError(TunecacheError):
     """The server or its database cannot answer now. The request is safe to repeat."""
 
@@ -38,3 +46,19 @@ class UnavailableError(TunecacheError):
 def excerpt(text: str) -> str:
     """Users' text, made short and harmless enough for a message."""
     return repr(text if len(text) <= 60 else text[:60] + "...")
+
+
+def first_few(lines: Sequence[str]) -> str:
+    rest = len(lines) - 10
+    return "\n".join([*lines[:10], *[f"... and {rest:,} more."] * (rest > 0)])
+
+
+def check_each(field: str, items: Iterable[T], check: Callable[[T], U]) -> list[U]:
+    """`check` for each item, with the item's place in front of any complaint."""
+    checked = []
+    for index, item in enumerate(items):
+        try:
+            checked.append(check(item))
+        except InvalidInputError as error:
+            raise error.at(f"{field}[{index}]") from None
+    return checked

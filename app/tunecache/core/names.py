@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from tunecache.core.errors import InvalidInputError, excerpt
 
+DEFAULT_URL = "http://127.0.0.1:8731"
 DEFAULT_NAMESPACE = "default"
 MAX_LABELS = 16
 MAX_NOTE_BYTES = 256

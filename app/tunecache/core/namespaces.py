@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import dataclass
+from datetime import datetime
 
 from tunecache.core.errors import PreconditionError
 
@@ -22,6 +23,7 @@ class Namespace:
     generation: int
     sequence: int  # the last sequence number given out
     bumped_at_sequence: int
+    epoch_started_at: datetime | None  # None until something is first invalidated
 
     def require_epoch(self, epoch: str | None) -> None:
         if epoch is not None and epoch != self.epoch:

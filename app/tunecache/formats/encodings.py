@@ -12,6 +12,8 @@ GZIP_MAGIC = b"\x1f\x8b"
 _WIDE_ENCODINGS = (
     (re.compile(rb"\xff\xfe\0\0|\0\0\xfe\xff"), "utf-32"),
     (re.compile(rb"\xff\xfe|\xfe\xff"), "utf-16"),
+    (re.compile(rb"(?:[\t\n\r -~]\0\0\0){2}"), "utf-32-le"),
+    (re.compile(rb"(?:\0\0\0[\t\n\r -~]){2}"), "utf-32-be"),
     (re.compile(rb"(?:[\t\n\r -~]\0){4}"), "utf-16-le"),
     (re.compile(rb"(?:\0[\t\n\r -~]){4}"), "utf-16-be"),
 )

@@ -5,6 +5,7 @@ device, `[explicit_version/]hlo_fingerprint`, and `codegen_version[/codegen_opti
 """
 
 import re
+from collections.abc import Sequence
 
 from tunecache.core.entries import Result, Submission
 from tunecache.core.errors import InvalidInputError, excerpt
@@ -54,6 +55,20 @@ def read_entry(source: list[Field] | bytes, limits: Limits) -> Submission:
     key = Key(target.device, hlo, parse_version(version), NAME)
     check_key(key, limits)
     return Submission(key, result)
+
+
+def oldest_first(submissions: Sequence[Submission]) -> list[Submission]:
+    """A file's entries in the order to store them in. It has each target's best variant first; we, last."""
+    variants: dict[tuple[str, str], dict[Key, list[Submission]]] = {}
+    ordered = []
+    for each in submissions:
+        if isinstance(each.key, Key) and each.kind == NAME:
+            variants.setdefault((each.key.device, each.key.hlo), {}).setdefault(each.key, []).append(each)
+        else:
+            ordered.append(each)
+    return ordered + [
+        each for target in variants.values() for same in reversed(target.values()) for each in same
+    ]
 
 
 def _key_message(key: Key) -> Message:

@@ -1,5 +1,6 @@
 """Moves XLA's messages between their binary form and parsed text."""
 
+import functools
 import re
 from typing import Any
 
@@ -20,7 +21,9 @@ def from_binary(type: str, data: bytes) -> Message:
     try:
         return CLASSES[type].FromString(data)
     except (DecodeError, UnicodeDecodeError):
-        raise InvalidInputError(f"the bytes are not a valid {type}. Is the file damaged?") from None
+        raise InvalidInputError(
+            f"the bytes are not a valid {type}. Was the file damaged (with curl, use --data-binary)?"
+        ) from None
 
 
 def to_binary(message: Message) -> bytes:
@@ -56,6 +59,7 @@ def _fill(message: Message, type: str, fields: list[Field], unknown: list[Field]
             if type == "Any" and name.startswith("["):
                 _pack(message, field, unknown)
             else:
+                _refuse_if_misspelt(field, type)
                 unknown.append(field)
             continue
         if name != field.name:
@@ -67,6 +71,25 @@ def _fill(message: Message, type: str, fields: list[Field], unknown: list[Field]
             raise FieldError(f"{name} {clash}. Keep one.", offset=field.offset)
         taken[place] = name
         _set(message, name, slot, field, unknown)
+
+
+def _refuse_if_misspelt(field: Field, type: str) -> None:
+    """Kept as unknown, a typing error would win its key and spoil every text export."""
+    if meant := _misspellings(type).get(field.name.lower()):
+        raise FieldError(
+            f"there is no field {excerpt(field.name)}. Did you mean {meant}?", offset=field.offset
+        )
+
+
+@functools.cache
+def _misspellings(type: str) -> dict[str, str]:
+    """A letter dropped, or two swapped. Anything looser could refuse a field of a later release."""
+    return {
+        name[:at] + slip + name[at + 2 :]: name
+        for name in MESSAGES[type]
+        for at in range(len(name) - 1)
+        for slip in (name[at], name[at + 1], name[at + 1] + name[at])
+    }
 
 
 def _set(message: Message, name: str, slot: Slot, field: Field, unknown: list[Field]) -> None:

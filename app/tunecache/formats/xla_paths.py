@@ -2,7 +2,7 @@
 
 import re
 
-from tunecache.core.keys import DIGEST
+from tunecache.core.keys import DIGEST, XLA, Key
 
 # XLA reads a file as text when its name ends so, in lower case, and else as binary.
 TEXT_SUFFIXES = (".txt", ".textproto", ".prototxt", ".pbtxt", ".txtpb")
@@ -14,3 +14,10 @@ TARGET = re.compile(r"(?:(?![0-9a-f]{32}\.pb/)[^./\\\0-\x1f][^/\\\0-\x1f]{0,62}/
 
 CLASSIC_FILE = re.compile(rf"({DIGEST.pattern})\.textproto")
 DIRECTORY_FILE = re.compile(rf"{CLASSIC_FILE.pattern}|{DEVICE_FINGERPRINT.pattern}/{TARGET.pattern}\.pb")
+
+
+def directory_path(digest: str, key: Key | str | None) -> str:
+    """Where XLA looks for an entry in its cache directory."""
+    if isinstance(key, Key) and key.kind != XLA:
+        return f"{key.device}/{key.hlo}.pb"
+    return f"{digest}.textproto"

@@ -1,9 +1,11 @@
 """Writes entries as XLA reads them: in a binary file, in a text file, or as a directory's files."""
 
+import base64
 from typing import Literal
 
 from tunecache.core.entries import Entry
 from tunecache.formats import wire, xla, xla_fingerprint
+from tunecache.formats.xla_paths import directory_path
 
 Layout = Literal["binary", "text", "directory"]
 
@@ -36,10 +38,13 @@ def file_record(layout: Layout, entry: Entry) -> bytes:
     return wire.record(3, xla_fingerprint.entry_binary(key, binary))
 
 
-def directory_file(entry: Entry) -> tuple[str, bytes]:
-    """The path and the content of an entry's file."""
+def directory_file(entry: Entry) -> dict[str, str] | None:
+    """The `path` and `content_base64` of an entry's file, unless a directory cannot carry it."""
     key, result = entry.key, entry.result
-    if entry.kind == xla.NAME:
-        return f"{entry.digest}.textproto", f"{result.text}\n".encode()
-    assert key is not None and result.binary is not None
-    return f"{key.device}/{key.hlo}.pb", xla_fingerprint.entry_binary(key, result.binary)
+    if entry.kind == xla.NAME and result.text is not None:
+        content = f"{result.text}\n".encode()
+    elif entry.kind == xla_fingerprint.NAME and key is not None and result.binary is not None:
+        content = xla_fingerprint.entry_binary(key, result.binary)
+    else:
+        return None
+    return {"path": directory_path(entry.digest, key), "content_base64": base64.b64encode(content).decode()}

@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
+from sqlalchemy.exc import DBAPIError
+
 from tunecache.core.errors import UnavailableError
 from tunecache.service.coherence import Coherence
 from tunecache.service.listing import Listing
@@ -60,7 +62,7 @@ async def migrate(settings: Settings, *, after_restore: bool = False) -> str:
         await migrations.migrate(database)
         if after_restore:
             await start_new_epochs(database)
-    except (UnavailableError, ValueError) as error:
+    except (UnavailableError, ValueError, DBAPIError) as error:
         cause = error.__cause__ or error
         raise UnavailableError(
             f"cannot use the {where}: {str(cause) or 'no answer'}. Check TUNECACHE_DATABASE_URL."

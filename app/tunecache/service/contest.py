@@ -21,6 +21,7 @@ class Contest:
     added: dict[int, Entry] = field(default_factory=dict)
     supplied_keys: dict[int, Key] = field(default_factory=dict)
     replaced: list[str] = field(default_factory=list)
+    toolchain_uses: set[tuple[str, str]] = field(default_factory=set)
     losers: list[tuple[Winner, Rival]] = field(default_factory=list)
 
     def play(

@@ -1,6 +1,5 @@
 """Exports entries in XLA's formats, from one snapshot of the database."""
 
-import base64
 import json
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -16,6 +15,7 @@ from tunecache.core.errors import InvalidInputError
 from tunecache.core.namespaces import Namespace
 from tunecache.formats import xla, xla_fingerprint, xla_writer
 from tunecache.formats.xla_writer import Layout
+from tunecache.service import snapshots
 from tunecache.store import exports, namespaces, selections
 from tunecache.store.database import READ_SECONDS, SCAN_SECONDS, Database, deadline
 from tunecache.store.exports import Group
@@ -30,6 +30,7 @@ class ExportOptions:
     toolchain: str | None = None
     omit_version: bool = False
     invalidated_since: datetime | None = None  # if given, invalidated entries in place of the valid ones
+    snapshot: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,12 +46,18 @@ class Export:
 async def export(database: Database, name: str, options: ExportOptions) -> AsyncIterator[Export]:
     if options.omit_version and options.layout == "directory":
         raise InvalidInputError("a directory's file names include the version, so it cannot be omitted.")
-    async with database.snapshot() as connection:
+    if options.snapshot and options.invalidated_since:
+        raise InvalidInputError(
+            "a snapshot holds valid entries, not invalidated ones. Ask for one or the other."
+        )
+    async with database.exporting() as connection:
         async with deadline(connection, READ_SECONDS):
             namespace = await namespaces.find(connection, name)
+            as_of = await snapshots.pinned_sequence(connection, name, namespace, options.snapshot)
+        options = replace(options, selection=replace(options.selection, as_of=as_of))
         chosen = _chosen(connection, namespace, options)
         async with deadline(connection, SCAN_SECONDS):
-            groups = await exports.census(connection, chosen)
+            groups = await exports.census(connection, chosen, options.selection.as_of)
             kinds = _kinds(groups, options)
             counts = await _count(connection, chosen, groups, kinds, options)
             toolchain_known = bool(
@@ -120,16 +127,16 @@ async def _count(
             "they would pass for one another, so choose one version."
         )
     if options.layout == "directory" and fingerprints:
-        targets = await exports.count_targets(connection, _carried(chosen, xla_fingerprint.NAME, "directory"))
+        targets = await exports.count_targets(connection, _carried(chosen, xla_fingerprint.NAME, options))
         counts["other_variant"] = fingerprints - targets
         counts[None] -= fingerprints - targets
     return counts
 
 
-def _carried(chosen: ColumnElement[bool], kind: str, layout: Layout) -> ColumnElement[bool]:
-    return exports.narrowed(
-        chosen, kind, as_text=xla_writer.needs_text(layout, kind), with_key=layout != "directory"
-    )
+def _carried(chosen: ColumnElement[bool], kind: str, options: ExportOptions) -> ColumnElement[bool]:
+    if options.layout != "directory":
+        chosen &= selections.has_key(options.selection.as_of)
+    return exports.of_kind(chosen, kind, as_text=xla_writer.needs_text(options.layout, kind))
 
 
 async def _chunks(
@@ -140,12 +147,12 @@ async def _chunks(
         yield xla_writer.file_head(layout, kinds[0])
     last_path: list[str] = []
     for kind in kinds:
-        carried = _carried(chosen, kind, layout)
+        carried = _carried(chosen, kind, options)
         if kind == xla.NAME:
             batches = exports.oldest_first(connection, carried)
         else:
             # XLA takes the first variant that it can use, even if a later one would match exactly.
-            batches = exports.by_target(connection, carried, options.toolchain)
+            batches = exports.by_target(connection, carried, options.toolchain, options.selection.as_of)
         async with aclosing(batches):
             async for batch in batches:
                 yield b"".join(
@@ -158,11 +165,11 @@ async def _chunks(
 
 def _directory_line(entry: Entry, last_path: list[str]) -> bytes:
     """Nothing for a variant that has the same path as the better one before it."""
-    path, content = xla_writer.directory_file(entry)
-    if last_path == [path]:
+    file = xla_writer.directory_file(entry)
+    if file is None or last_path == [file["path"]]:
         return b""
-    last_path[:] = [path]
-    return json.dumps({"path": path, "content_base64": base64.b64encode(content).decode()}).encode() + b"\n"
+    last_path[:] = [file["path"]]
+    return json.dumps(file).encode() + b"\n"
 
 
 def _file_record(entry: Entry, options: ExportOptions) -> bytes:

@@ -22,6 +22,7 @@ class Settings(BaseSettings):
     allow_unauthenticated: bool = False
     # The client's patience with a bump exceeds the longest lease.
     lease_seconds: float = Field(30, ge=1, le=60)
+    snapshot_seconds: float = Field(7 * 24 * 3600, gt=0, le=366 * 24 * 3600)
     memory_bytes: int = Field(256 * MIB, ge=0)
     max_body_bytes: int = Field(_DEFAULTS.max_body_bytes, ge=1024)
     max_keys: int = Field(_DEFAULTS.max_keys, ge=1)

@@ -137,7 +137,6 @@ async def _apply(
     contest = Contest(await writes.find_winners(connection, namespace, digests), namespace.sequence)
 
     answers: list[list[Outcome] | TunecacheError] = []
-    toolchain_uses: set[tuple[str, str]] = set()
     for write, write_offers in zip(batch, offers, strict=True):
         try:
             namespace.require_epoch(write.if_epoch)
@@ -149,9 +148,8 @@ async def _apply(
             answers.append(refusal)
         else:
             if write.toolchain:
-                toolchain_uses.update((write.toolchain, digest) for digest, _ in write_offers)
+                contest.toolchain_uses.update((write.toolchain, digest) for digest, _ in write_offers)
 
-    await writes.note_toolchains(connection, namespace, toolchain_uses)
     namespace = await _record(connection, namespace, contest, batch[0].writer, now)
     return [
         answer if isinstance(answer, TunecacheError) else Receipt(namespace, answer) for answer in answers
@@ -172,7 +170,10 @@ async def _record(
     if contest.replaced:
         await writes.invalidate(connection, namespace, Selection(contest.replaced), now)
     await writes.insert(connection, namespace, contest.added)
-    await writes.supply_keys(connection, namespace, contest.supplied_keys)
+    # These two change what an export holds, so a snapshot must be able to tell before from after.
+    sequence = contest.sequence + bool(contest.supplied_keys or contest.toolchain_uses)
+    await writes.supply_keys(connection, namespace, contest.supplied_keys, sequence)
+    await writes.note_toolchains(connection, namespace, contest.toolchain_uses, sequence)
     keys = [*(entry.key for entry in contest.added.values()), *contest.supplied_keys.values()]
     await writes.note_devices(connection, namespace, {key.device for key in keys if key})
     recorded = await conflicts.find(
@@ -180,7 +181,7 @@ async def _record(
     )
     rivals = await _compute(len(contest.losers), partial(contest.new_rivals, recorded))
     await conflicts.insert(connection, namespace, rivals)
-    namespace = await namespaces.take_sequences(connection, namespace, contest.sequence)
+    namespace = await namespaces.take_sequences(connection, namespace, sequence)
     if not contest.replaced:
         return namespace
     count = len(contest.replaced)

@@ -59,10 +59,17 @@ class Database:
             await connection.exec_driver_sql("BEGIN IMMEDIATE" if self.embedded else _COMMIT_DURABLY)
             yield connection
 
-    @asynccontextmanager
-    async def snapshot(self) -> AsyncIterator[AsyncConnection]:
+    def viewing(self) -> AbstractAsyncContextManager[AsyncConnection]:
+        """One view of the database, for a few quick statements."""
+        return self._view(self._requests, READ_SECONDS)
+
+    def exporting(self) -> AbstractAsyncContextManager[AsyncConnection]:
         """One view of the database, for as long as an export takes. Give each step its `deadline`."""
-        async with _connect(self._exports, None, "REPEATABLE READ") as connection:
+        return self._view(self._exports, None)
+
+    @asynccontextmanager
+    async def _view(self, engine: AsyncEngine, seconds: float | None) -> AsyncIterator[AsyncConnection]:
+        async with _connect(engine, seconds, "REPEATABLE READ") as connection:
             if self.embedded:
                 await connection.exec_driver_sql("BEGIN")
             yield connection

@@ -1,5 +1,6 @@
 """Turns a plain database URL into an engine that is set up for durability."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ def describe(url: str) -> str:
     try:
         parsed = make_url(url)
     except (exc.ArgumentError, ValueError):
-        return "Postgres"
+        return "Postgres URL"
     return f"Postgres database {parsed.database}"
 
 
@@ -51,7 +52,8 @@ def create_engine(url: str, *, connections: int, wait_seconds: float) -> AsyncEn
     engine = create_async_engine(
         "postgresql+asyncpg://",
         connect_args={
-            "dsn": url,  # asyncpg reads it as libpq would: sslmode, several hosts, PGPASSWORD.
+            # asyncpg reads sslmode, several hosts and PGPASSWORD as libpq would, but not connect_timeout.
+            "dsn": re.sub(r"(?<=[?&])connect_timeout=\d+(&|$)", "", url).rstrip("?&"),
             "timeout": _CONNECT_SECONDS,
             "server_settings": {"application_name": APPLICATION_NAME},
             # Unnamed statements leave nothing behind on a connection that PgBouncer lends to others.

@@ -3,11 +3,12 @@
 from collections.abc import AsyncGenerator
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, and_, exists, func, select
+from sqlalchemy import ColumnElement, and_, case, exists, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.entries import Entry
 from tunecache.core.namespaces import Namespace
+from tunecache.store import selections
 from tunecache.store.database import SCAN_SECONDS, deadline
 from tunecache.store.entries import COLUMNS, from_row
 from tunecache.store.tables import entries, toolchain_keys
@@ -23,16 +24,22 @@ class Group(NamedTuple):
     entries: int
 
 
-async def census(connection: AsyncConnection, chosen: ColumnElement[bool]) -> list[Group]:
+async def census(connection: AsyncConnection, chosen: ColumnElement[bool], as_of: int | None) -> list[Group]:
     c = entries.c
-    traits = (c.kind, c.version, c.result_text.is_not(None), c.result_binary.is_not(None))
-    rows = await connection.execute(select(*traits, func.count()).where(chosen).group_by(*traits))
-    return [Group(*row) for row in rows]
+    version = case((selections.has_key(as_of), c.version))
+    each = (
+        select(c.kind, version, c.result_text.is_not(None), c.result_binary.is_not(None))
+        .where(chosen)
+        .subquery()
+    )
+    return [
+        Group._make(row) for row in await connection.execute(select(*each.c, func.count()).group_by(*each.c))
+    ]
 
 
-def narrowed(chosen: ColumnElement[bool], kind: str, *, as_text: bool, with_key: bool) -> ColumnElement[bool]:
-    needed = [entries.c.result_text if as_text else entries.c.result_binary] + [entries.c.device] * with_key
-    return and_(chosen, entries.c.kind == kind, *(column.is_not(None) for column in needed))
+def of_kind(chosen: ColumnElement[bool], kind: str, *, as_text: bool) -> ColumnElement[bool]:
+    result = entries.c.result_text if as_text else entries.c.result_binary
+    return and_(chosen, entries.c.kind == kind, result.is_not(None))
 
 
 async def count_targets(connection: AsyncConnection, chosen: ColumnElement[bool]) -> int:
@@ -53,15 +60,10 @@ def oldest_first(connection: AsyncConnection, chosen: ColumnElement[bool]) -> As
 
 
 def by_target(
-    connection: AsyncConnection, chosen: ColumnElement[bool], toolchain: str | None
+    connection: AsyncConnection, chosen: ColumnElement[bool], toolchain: str | None, as_of: int | None
 ) -> AsyncGenerator[list[Entry]]:
     """The versions of each (device, hlo) together: those that `toolchain` uses, then the newest."""
-    used = exists().where(
-        toolchain_keys.c.namespace_id == entries.c.namespace_id,
-        toolchain_keys.c.toolchain == toolchain,
-        toolchain_keys.c.digest == entries.c.digest,
-    )
-    preferred = [used.desc()] if toolchain else []
+    preferred = [selections.used_by(toolchain, as_of).desc()] if toolchain else []
     return _stream(connection, chosen, entries.c.device, entries.c.hlo, *preferred, entries.c.sequence.desc())
 
 

@@ -65,7 +65,7 @@ async def start_epoch(
 ) -> Namespace:
     """Give the locked namespace a new epoch, and record why. A bump also ends its generation."""
     change = await _next_change(connection)
-    namespace = replace(namespace, epoch=new_epoch(), sequence=namespace.sequence + 1)
+    namespace = replace(namespace, epoch=new_epoch(), epoch_started_at=now, sequence=namespace.sequence + 1)
     if action == "bump":
         namespace = replace(namespace, generation=change, bumped_at_sequence=namespace.sequence)
     await connection.execute(

@@ -2,13 +2,13 @@
 
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, and_, func, or_, select, true
+from sqlalchemy import ColumnElement, and_, exists, func, or_, select, true
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.entries import Selection
 from tunecache.core.namespaces import Namespace
 from tunecache.store.batches import one_of
-from tunecache.store.tables import entries, invalidations
+from tunecache.store.tables import entries, invalidations, toolchain_keys
 
 
 def valid(connection: AsyncConnection, namespace: Namespace, selection: Selection) -> ColumnElement[bool]:
@@ -46,6 +46,20 @@ def invalidated(
     return and_(ours, entries.c.sequence.in_(last_of_each_key))
 
 
+def has_key(as_of: int | None) -> ColumnElement[bool]:
+    known = entries.c.device.is_not(None)
+    return known if as_of is None else and_(known, func.coalesce(entries.c.key_sequence, 0) <= as_of)
+
+
+def used_by(toolchain: str | None, as_of: int | None) -> ColumnElement[bool]:
+    use = exists().where(
+        toolchain_keys.c.namespace_id == entries.c.namespace_id,
+        toolchain_keys.c.toolchain == (toolchain or ""),
+        toolchain_keys.c.digest == entries.c.digest,
+    )
+    return use if as_of is None else use.where(toolchain_keys.c.sequence <= as_of)
+
+
 def _matching(connection: AsyncConnection, selection: Selection) -> ColumnElement[bool]:
     of_key = []
     if selection.devices:
@@ -53,7 +67,7 @@ def _matching(connection: AsyncConnection, selection: Selection) -> ColumnElemen
     if selection.version is not None:
         of_key.append(entries.c.version == selection.version)
     if of_key and selection.include_digest_only:
-        of_key = [or_(entries.c.device.is_(None), and_(*of_key))]
+        of_key = [or_(~has_key(selection.as_of), and_(*of_key))]
     parts = [entries.c.labels[name].as_string() == value for name, value in selection.labels.items()]
     if selection.digests is not None:
         parts.append(one_of(connection, entries.c.digest, selection.digests))
@@ -65,4 +79,6 @@ def _matching(connection: AsyncConnection, selection: Selection) -> ColumnElemen
         parts.append(entries.c.created_at >= selection.since)
     if selection.until is not None:
         parts.append(entries.c.created_at < selection.until)
+    if selection.as_of is not None:
+        parts.append(entries.c.sequence <= selection.as_of)
     return and_(true(), *of_key, *parts)

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     Column,
     DateTime,
     Dialect,
@@ -34,7 +35,7 @@ class UtcTime(TypeDecorator[datetime]):
 
 
 _Digest = Text().with_variant(Text(collation="C"), "postgresql")
-_Labels = JSON().with_variant(JSONB(), "postgresql")
+_Json = JSON().with_variant(JSONB(), "postgresql")
 _NOT_INVALIDATED = text("invalidated_at IS NULL")
 
 metadata = MetaData()
@@ -50,6 +51,7 @@ namespaces = Table(
     Column("generation", BigInteger, nullable=False),
     Column("sequence", BigInteger, nullable=False),
     Column("bumped_at_sequence", BigInteger, nullable=False),
+    Column("epoch_started_at", UtcTime),
     Column("last_change", BigInteger, nullable=False, index=True),
 )
 
@@ -82,10 +84,11 @@ entries = Table(
     Column("device", Text),
     Column("hlo", Text),
     Column("version", Text),
+    Column("key_sequence", BigInteger),  # of the later write that supplied the key, if one did
     Column("result_text", Text),
     Column("result_binary", LargeBinary),
     Column("writer", Text, nullable=False),
-    Column("labels", _Labels, nullable=False),
+    Column("labels", _Json, nullable=False),
     Column("created_at", UtcTime, nullable=False),
     Column("invalidated_at", UtcTime),  # not set by a bump, which touches no entry
     Index(
@@ -107,7 +110,7 @@ conflicts = Table(
     Column("result_text", Text),
     Column("result_binary", LargeBinary),
     Column("writer", Text, nullable=False),
-    Column("labels", _Labels, nullable=False),
+    Column("labels", _Json, nullable=False),
     Column("created_at", UtcTime, nullable=False),
 )
 
@@ -118,6 +121,7 @@ toolchain_keys = Table(
     Column("namespace_id", Integer, primary_key=True),
     Column("toolchain", Text, primary_key=True),
     Column("digest", _Digest, primary_key=True),
+    Column("sequence", BigInteger, nullable=False, index=True),
 )
 
 devices = Table(
@@ -139,4 +143,38 @@ invalidations = Table(
     Column("actor", Text, nullable=False),
     Column("reason", Text),
     Column("created_at", UtcTime, nullable=False),
+)
+
+# These three go by the namespace's name, since it need not exist yet.
+
+snapshots = Table(
+    "snapshots",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("epoch", Text),
+    Column("sequence", BigInteger, nullable=False),
+    Column("expires_at", UtcTime, nullable=False, index=True),
+)
+
+claims = Table(
+    "claims",
+    metadata,
+    Column("scope", Text, primary_key=True),
+    Column("digest", _Digest, primary_key=True),
+    Column("holder", Text, nullable=False),
+    Column("expires_at", UtcTime, nullable=False, index=True),
+)
+
+usage_reports = Table(
+    "usage_reports",
+    metadata,
+    Column("namespace", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("warm", Boolean, nullable=False),
+    Column("hits_known", Boolean, nullable=False),
+    Column("counts", _Json, nullable=False),
+    Column("reporter", Text, nullable=False),
+    Column("labels", _Json, nullable=False),
+    Column("created_at", UtcTime, nullable=False, index=True),
 )

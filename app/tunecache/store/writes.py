@@ -71,14 +71,13 @@ async def insert(connection: AsyncConnection, namespace: Namespace, by_sequence:
 
 
 async def supply_keys(
-    connection: AsyncConnection, namespace: Namespace, by_sequence: Mapping[int, Key]
+    connection: AsyncConnection, namespace: Namespace, by_sequence: Mapping[int, Key], sequence: int
 ) -> None:
     if by_sequence:
+        this_entry = (entries.c.namespace_id == namespace.id, entries.c.sequence == bindparam("entry"))
         await connection.execute(
-            update(entries).where(
-                entries.c.namespace_id == namespace.id, entries.c.sequence == bindparam("entry")
-            ),
-            [{"entry": sequence, **_key_columns(key)} for sequence, key in by_sequence.items()],
+            update(entries).where(*this_entry).values(key_sequence=sequence),
+            [{"entry": entry, **_key_columns(key)} for entry, key in by_sequence.items()],
         )
 
 
@@ -88,10 +87,11 @@ async def note_devices(connection: AsyncConnection, namespace: Namespace, names:
 
 
 async def note_toolchains(
-    connection: AsyncConnection, namespace: Namespace, uses: Iterable[tuple[str, str]]
+    connection: AsyncConnection, namespace: Namespace, uses: Iterable[tuple[str, str]], sequence: int
 ) -> None:
     rows = [
-        {"namespace_id": namespace.id, "toolchain": toolchain, "digest": digest} for toolchain, digest in uses
+        {"namespace_id": namespace.id, "toolchain": toolchain, "digest": digest, "sequence": sequence}
+        for toolchain, digest in uses
     ]
     await insert_rows(connection, toolchain_keys, rows, skip_existing=True)
 

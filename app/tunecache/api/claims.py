@@ -1,0 +1,34 @@
+"""The route that gives claims up. `POST /lookup` makes them."""
+
+from fastapi import APIRouter, Request
+from pydantic import BaseModel
+
+from tunecache.api import bodies, problems
+from tunecache.api.context import NamespaceName, TheCache, TheLimits
+from tunecache.api.schemas import Body
+from tunecache.core.errors import check_each
+from tunecache.core.keys import check_digest
+from tunecache.core.names import check_name
+from tunecache.service import claims
+
+router = APIRouter(tags=["jobs"], responses=problems.documented(413))
+
+
+class ReleaseIn(Body):
+    claim_id: str
+    digests: list[str]
+
+
+class ReleaseOut(BaseModel):
+    released: int
+
+
+@router.post("/release", openapi_extra=bodies.documented(ReleaseIn))
+async def release(request: Request, name: NamespaceName, cache: TheCache, limits: TheLimits) -> ReleaseOut:
+    """Give up claims on keys that you will not write, so that another caller can tune them."""
+    body = await bodies.read_model(request, limits, ReleaseIn)
+    limits.check_count(len(body.digests))
+    digests = check_each("digests", body.digests, check_digest)
+    return ReleaseOut(
+        released=await claims.release(cache, name, digests, check_name("claim_id", body.claim_id))
+    )

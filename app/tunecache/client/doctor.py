@@ -1,0 +1,117 @@
+"""Checks a build machine's set-up, and says what to change."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from tunecache.client import slots, toolchain, xla_flags
+from tunecache.client.connection import Connection
+from tunecache.core.errors import AccessDeniedError, NotFoundError, TunecacheError
+from tunecache.core.names import DEFAULT_NAMESPACE, check_name
+
+_SECONDS = 5.0
+_NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "wekafs", "fuse.")
+
+
+class Finding(NamedTuple):
+    check: str
+    status: Literal["ok", "warning", "error"]
+    message: str
+
+
+def examine(url: str, namespace: str, command: Sequence[str]) -> Iterator[Finding]:
+    found = toolchain.detect(command, os.environ)
+    kind = found.default_kind if found else None
+    try:
+        flags = xla_flags.UserFlags(os.environ)
+        settings = [
+            Finding(
+                "settings", "error" if clash.defeats_the_cache else "warning", f"{clash.message} Remove it."
+            )
+            for clash in flags.clashes(frozen=False)
+        ]
+        if kind and (new_format := flags.switch("xla_gpu_use_new_autotune_cache_format")) is not None:
+            kind = "xla-fingerprint" if new_format else "xla"
+    except TunecacheError as error:
+        settings = [Finding("settings", "error", str(error))]
+    yield from _server(url, namespace, kind)
+    yield _directory()
+    if found:
+        yield Finding("jax", "ok", f"the toolchain is {found.tag}, whose entries are of kind {kind}.")
+    else:
+        advice = "Activate its environment, or name its Python: tunecache doctor -- PATH/bin/python."
+        yield Finding("jax", "warning", f"no JAX was found. {advice}")
+    yield from settings or [Finding("settings", "ok", "nothing in XLA_FLAGS clashes.")]
+
+
+def _server(url: str, namespace: str, kind: str | None) -> Iterator[Finding]:
+    check, token = "url", os.environ.get("TUNECACHE_TOKEN")
+    try:
+        with closing(
+            Connection(url, namespace=DEFAULT_NAMESPACE, token=token, timeout=_SECONDS)
+        ) as connection:
+            redis = connection.call("GET", "/readyz")["redis"]
+            yield Finding(
+                check, "warning" if redis == "down" else "ok", f"{connection.url} is ready. Redis is {redis}."
+            )
+            check = "token"
+            connection.limits()
+            yield Finding(check, "ok", "the server lets this machine in.")
+            check = "namespace"
+            connection.namespace = check_name("namespace", namespace)
+            yield _namespace(connection, kind)
+    except TunecacheError as error:
+        yield Finding("token" if isinstance(error, AccessDeniedError) else check, "error", str(error))
+
+
+def _namespace(connection: Connection, kind: str | None) -> Finding:
+    name = connection.namespace
+    try:
+        version = connection.call("GET", "")["version"]
+    except NotFoundError:
+        return Finding(
+            "namespace", "warning", f"{name} does not exist yet. If it should, check TUNECACHE_NAMESPACE."
+        )
+    if not connection.call("GET", "entries", params={"kind": kind, "limit": 1}, slow=True)["entries"]:
+        lacking = f"entries of kind {kind}, which this JAX needs" if kind else "entries"
+        return Finding(
+            "namespace", "warning", f"{name} has no {lacking}. Warm it with `tunecache run --warm`."
+        )
+    return Finding("namespace", "ok", f"{name} is at version {version}, and has entries.")
+
+
+def _directory() -> Finding:
+    try:
+        path = slots.state_directory(os.environ)
+        with tempfile.TemporaryFile(dir=path, buffering=0) as probe:
+            probe.write(b"\n")
+    except OSError as error:
+        return Finding(
+            "directory",
+            "error",
+            f"{error.filename}: {error.strerror}. Set TUNECACHE_DIR to one that you can write.",
+        )
+    mounts = Path("/proc/self/mounts")
+    system = file_system_of(path.resolve(), mounts.read_text(errors="replace")) if mounts.exists() else ""
+    if system.startswith(_NETWORK_FILE_SYSTEMS):
+        return Finding(
+            "directory",
+            "warning",
+            f"{path} is on {system}, where locks are unreliable and small files slow. "
+            "Set TUNECACHE_DIR to a local disk.",
+        )
+    return Finding("directory", "ok", f"{path} is writable.")
+
+
+def file_system_of(path: Path, mounts: str) -> str:
+    system, deepest = "", -1
+    for line in mounts.splitlines():
+        _, escaped, type, *_ = line.split(" ")
+        point = Path(re.sub(r"\\([0-7]{3})", lambda escape: chr(int(escape[1], 8)), escaped))
+        if path.is_relative_to(point) and len(point.parts) >= deepest:
+            system, deepest = type, len(point.parts)
+    return system

@@ -1,0 +1,104 @@
+"""Looks up and writes entries, in as many calls as the server's limits need."""
+
+import base64
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tunecache.client.answers import Written
+from tunecache.client.connection import Connection
+from tunecache.core.entries import Submission
+from tunecache.core.errors import TooLargeError, TunecacheError
+from tunecache.core.keys import Key
+from tunecache.core.limits import MIB
+
+# Far below what the server allows, so that each call is quick and holds the namespace's lock briefly.
+_WRITE_KEYS = 1000
+_LOOKUP_KEYS = 10_000
+_CALL_BYTES = 16 * MIB
+
+Fields = Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    written: list[Written]
+    version: int
+    epoch: str
+
+
+def key_fields(key: Key | str) -> Fields:
+    if isinstance(key, str):
+        return {"digest": key}
+    return {"kind": key.kind, "device": key.device, "hlo": key.hlo, "version": key.version}
+
+
+def entry_fields(submission: Submission) -> Fields:
+    value = submission.result.value
+    result = (
+        {"result": value} if isinstance(value, str) else {"result_base64": base64.b64encode(value).decode()}
+    )
+    return {**key_fields(submission.key), **result}
+
+
+def result_of(fields: Fields) -> str | bytes | None:
+    return base64.b64decode(fields["result_base64"]) if "result_base64" in fields else fields.get("result")
+
+
+def look_up(connection: Connection, keys: Sequence[Key | str]) -> list[str | bytes | None]:
+    bodies = _bodies(connection, {}, "keys", list(map(key_fields, keys)), _LOOKUP_KEYS)
+    return [
+        result_of(each) for body in bodies for each in connection.call("POST", "lookup", body=body)["results"]
+    ]
+
+
+def write(
+    connection: Connection,
+    entries: Sequence[Fields],
+    options: Fields,
+    on_progress: Callable[[int], None] = lambda count: None,
+) -> Receipt:
+    """`options` are the fields of `POST /entries` beside `entries`."""
+    options = {name: value for name, value in options.items() if value is not None}
+    written: list[Written] = []
+    for body in _bodies(connection, options, "entries", entries, _WRITE_KEYS):
+        try:
+            answer = connection.call("POST", "entries", body=body, slow=bool(options.get("replace")))
+        except TunecacheError as error:
+            if written:
+                raise error.at(f"after {len(written):,} of {len(entries):,} entries had gone up") from None
+            raise
+        written += [
+            Written(each["digest"], each["status"], result_of(each) or "") for each in answer["results"]
+        ]
+        if "if_epoch" in options:
+            options["if_epoch"] = answer["epoch"]  # Our own replacements change it.
+        on_progress(len(answer["results"]))
+    return Receipt(written, answer["version"], answer["epoch"])
+
+
+def _bodies(
+    connection: Connection, options: Fields, name: str, items: Sequence[Fields], max_keys: int
+) -> Iterator[bytes]:
+    """At least one body. Each is made with `options` as they are by then."""
+    limits = connection.limits()
+    room = limits.max_body_bytes - len(json.dumps(options)) - 100
+    encoded = [json.dumps(item, ensure_ascii=False).encode() for item in items]
+    if (largest := max(map(len, encoded), default=0)) > room:
+        raise TooLargeError(f"an entry of {largest:,} bytes is over the server's limit for a request.")
+
+    def body(batch: list[bytes]) -> bytes:
+        return json.dumps({**options, name: []})[:-2].encode() + b",".join(batch) + b"]}"
+
+    batch: list[bytes] = []
+    size = 0
+    for item in encoded:
+        if batch and (
+            len(batch) == min(max_keys, limits.max_keys) or size + len(item) > min(room, _CALL_BYTES)
+        ):
+            yield body(batch)
+            batch, size = [], 0
+        batch.append(item)
+        size += len(item) + 1
+    yield body(batch)

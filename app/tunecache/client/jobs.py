@@ -1,0 +1,47 @@
+"""What a CI system or a scheduler says about the job that it has started."""
+
+from collections.abc import Mapping
+
+from tunecache.core.names import MAX_LABELS, MAX_NOTE_BYTES
+
+# The variable that gives each system away, its name, and where it keeps each label.
+_SYSTEMS = (
+    (
+        "GITHUB_ACTIONS",
+        "github-actions",
+        {"project": "GITHUB_REPOSITORY", "job": "GITHUB_RUN_ID", "commit": "GITHUB_SHA"},
+    ),
+    ("GITLAB_CI", "gitlab", {"project": "CI_PROJECT_PATH", "job": "CI_JOB_ID", "commit": "CI_COMMIT_SHA"}),
+    (
+        "BUILDKITE",
+        "buildkite",
+        {"project": "BUILDKITE_PIPELINE_SLUG", "job": "BUILDKITE_JOB_ID", "commit": "BUILDKITE_COMMIT"},
+    ),
+    ("SLURM_JOB_ID", "slurm", {"project": "SLURM_JOB_NAME", "job": "SLURM_JOB_ID"}),
+)
+_PROCESS_COUNTS = ("SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "WORLD_SIZE", "JAX_NUM_PROCESSES")
+
+
+def labels(given: Mapping[str, str], environment: Mapping[str, str], host: str) -> dict[str, str]:
+    """The user's labels, and as many of those that can be detected as there is room for."""
+    detected = {"host": host}
+    for sign, system, variables in _SYSTEMS:
+        if environment.get(sign):
+            detected |= {"ci": system} | {
+                label: environment.get(name, "") for label, name in variables.items()
+            }
+            break
+    merged = dict(given)
+    for name, value in detected.items():
+        if value and len(merged) < MAX_LABELS:
+            merged.setdefault(name, value.encode(errors="replace")[:MAX_NOTE_BYTES].decode(errors="ignore"))
+    return merged
+
+
+def is_multi_process(environment: Mapping[str, str]) -> bool:
+    counts = [count for name in _PROCESS_COUNTS if (count := environment.get(name, "").strip()).isdecimal()]
+    return (
+        any(int(count) > 1 for count in counts)
+        if counts
+        else bool(environment.get("JAX_COORDINATOR_ADDRESS"))
+    )

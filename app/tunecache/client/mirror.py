@@ -1,0 +1,183 @@
+"""A slot's copy of the namespace, laid out as XLA's cache directory and kept up to date by `/changes`."""
+
+import base64
+import json
+import os
+import shutil
+import time
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tunecache.client.connection import Connection
+from tunecache.client.files import replacing
+from tunecache.core.errors import TunecacheError, excerpt
+from tunecache.formats.xla_paths import DIRECTORY_FILE
+
+_FORMAT = 1
+# Our files all bear this time, so that one look at a file tells that XLA has not rewritten it.
+_OUR_TIME_NS = 10**18
+
+
+class PulledFile(NamedTuple):
+    preferred: bool
+    sequence: int
+    digest: str
+    size: int
+    checksum: int
+
+
+class Mirror:
+    def __init__(self, slot: Path) -> None:
+        self.directory = slot / "cache"
+        self._parked = slot / "parked"
+        self._state = slot / "mirror.json"
+        self._files: dict[str, PulledFile] = {}
+        self._on_disk: dict[str, PulledFile] = {}  # as of the last `survey`, and our own writes since
+        self._question: object = None
+        self._cursor: str | None = None
+        self._unfinished = False
+        try:
+            state = json.loads(self._state.read_bytes())
+            if state["format"] == _FORMAT:
+                self._files = {name: PulledFile(*file) for name, file in state["files"].items()}
+                self._question, self._cursor = state["question"], state["cursor"]
+                self._unfinished = state["unfinished"]
+        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+            pass  # It is only a copy: start again.
+
+    @property
+    def epoch(self) -> str | None:
+        return self._cursor and self._cursor.partition(".")[0]
+
+    @property
+    def intact(self) -> Mapping[str, PulledFile]:
+        """The pulled files that the last `survey` found unchanged in XLA's directory."""
+        return self._on_disk
+
+    def survey(self) -> list[str]:
+        """The files in XLA's directory that are not as we pulled them."""
+        pulled = {} if self._parked.exists() else self._files
+        self._on_disk, others = {}, []
+        for name, found in _walk(self.directory, ""):
+            if (file := pulled.get(name)) and _is_unchanged(found, file):
+                self._on_disk[name] = file
+            else:
+                others.append(name)
+        return others
+
+    def tidy(self, others: list[str]) -> None:
+        """Leave nothing but pulled files in the directory. `others` is what `survey` has just given."""
+        if self._parked.exists():
+            _remove(self.directory)
+            self._parked.rename(self.directory)
+            others = self.survey()
+        for name in others:
+            _remove(self.directory / name)
+        if not self.directory.is_dir():
+            _remove(self.directory)
+            self.directory.mkdir()
+
+    def park(self) -> None:
+        """Show XLA an empty directory at the usual path, and keep the files for the next sync."""
+        self.directory.rename(self._parked)
+        self.directory.mkdir()
+
+    def sync(self, connection: Connection, question: Mapping[str, Any], snapshot: str | None) -> None:
+        """Catch up with the server. If this is cut short, the next call goes on from there."""
+        # A copy that is filtered by device, or half made, depends on when it was made, so ranks could differ.
+        if question != self._question or (snapshot and (question["device"] or self._unfinished)):
+            self._question, self._cursor = question, None
+        self._follow(connection, {**question, "snapshot": snapshot})
+        if not self._files.items() <= self._on_disk.items():
+            self._cursor = None  # Files have gone missing.
+            self._follow(connection, {**question, "snapshot": snapshot})
+        for name in self._on_disk.keys() - self._files.keys():
+            (self.directory / name).unlink(missing_ok=True)
+            del self._on_disk[name]
+
+    def _follow(self, connection: Connection, query: Mapping[str, Any]) -> None:
+        unsaved, save_at, more = False, 0.0, True
+        try:
+            while more:
+                page = connection.call("GET", "changes", params={**query, "cursor": self._cursor})
+                unsaved |= page["reset"] or page["cursor"] != self._cursor
+                if page["reset"]:
+                    self._files, self._cursor = {}, None
+                for change in page["results"]:
+                    self._apply(change)
+                self._cursor, more = page["cursor"], page["more"]
+                self._unfinished = more and query["snapshot"] is None
+                if more and (started := time.monotonic()) >= save_at:
+                    self._save()
+                    # Saving takes longer as the copy grows, so it is kept to a tenth of the time.
+                    save_at = started + 10 * (time.monotonic() - started)
+        finally:
+            if unsaved:
+                self._save()
+
+    def _apply(self, change: Mapping[str, Any]) -> None:
+        if change["file"] is None:
+            return
+        name, content = change["file"]["path"], base64.b64decode(change["file"]["content_base64"])
+        if not DIRECTORY_FILE.fullmatch(name):
+            raise TunecacheError(f"the server named a file {excerpt(name)}, which is not one of XLA's.")
+        file = PulledFile(
+            change["preferred"], change["sequence"], change["digest"], len(content), zlib.crc32(content)
+        )
+        if name in self._files and self._files[name][:2] > file[:2]:
+            return
+        # After a change of epoch most files are as they were, but a checksum is too weak to go by.
+        path = self.directory / name
+        if name not in self._on_disk or path.read_bytes() != content:
+            self._on_disk.pop(name, None)
+            _write(path, content)
+        self._files[name] = self._on_disk[name] = file
+
+    def _save(self) -> None:
+        state = {
+            "format": _FORMAT,
+            "question": self._question,
+            "cursor": self._cursor,
+            "unfinished": self._unfinished,
+            "files": self._files,
+        }
+        with replacing(self._state) as file:
+            file.write(json.dumps(state).encode())
+
+
+def _walk(folder: Path, prefix: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    try:
+        with os.scandir(folder) as listing:
+            found = list(listing)
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    for each in found:
+        if each.is_dir(follow_symlinks=False) and not DIRECTORY_FILE.fullmatch(prefix + each.name):
+            yield from _walk(Path(each.path), f"{prefix}{each.name}/")
+        else:
+            yield prefix + each.name, each
+
+
+def _is_unchanged(found: os.DirEntry[str], file: PulledFile) -> bool:
+    if not found.is_file(follow_symlinks=False) or (status := found.stat()).st_size != file.size:
+        return False
+    return status.st_mtime_ns == _OUR_TIME_NS or zlib.crc32(Path(found.path).read_bytes()) == file.checksum
+
+
+def _write(path: Path, content: bytes) -> None:
+    """In place, since no command is running in the slot."""
+    try:
+        path.write_bytes(content)
+    except FileNotFoundError:
+        path.parent.mkdir(parents=True)
+        path.write_bytes(content)
+    os.utime(path, ns=(time.time_ns(), _OUR_TIME_NS))
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

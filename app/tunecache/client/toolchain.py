@@ -1,0 +1,102 @@
+"""Finds out which JAX a command will use, without importing it."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+_PYTHON = re.compile(r"python[\d.]*t?")
+_ASSIGNMENT = re.compile(r"(PATH|PYTHONPATH|PYTHONHOME)=(.*)", re.DOTALL)
+# These choose an environment of their own, so the Python on our PATH says nothing about the command's.
+_LAUNCHERS = {
+    "uv",
+    "poetry",
+    "pdm",
+    "hatch",
+    "pixi",
+    "pipenv",
+    "conda",
+    "mamba",
+    "micromamba",
+    "tox",
+    "nox",
+    "bazel",
+    "docker",
+    "podman",
+    "apptainer",
+    "singularity",
+}
+# The packages that decide which kernels XLA can generate.
+_PACKAGE = re.compile(
+    r"(?:(jaxlib|jax_(?:cuda|rocm)\d+_pjrt)|nvidia_(cudnn|cublas|cuda_nvcc)(?:_cu\d+)?)-([\w.+]{1,30})\.dist-info"
+)
+_ASK_SECONDS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Toolchain:
+    tag: str  # such as "cudnn-9.10.0,jax_cuda13_pjrt-0.12.1,jaxlib-0.12.1"
+    jax: tuple[int, ...]
+
+    @property
+    def default_kind(self) -> str:
+        return "xla-fingerprint" if self.jax >= (0, 11, 2) else "xla"
+
+
+def detect(command: Sequence[str], environment: Mapping[str, str]) -> Toolchain | None:
+    environment = dict(environment)
+    python = _python_of(command, environment)
+    versions: dict[str, str] = {}
+    for folder in _import_path(python, environment) if python else ():
+        try:
+            names = sorted(os.listdir(folder or "."))  # noqa: PTH208
+        except OSError:
+            continue
+        for package in filter(None, map(_PACKAGE.fullmatch, names)):
+            versions.setdefault(package[1] or package[2], package[3])
+    if "jaxlib" not in versions:
+        return None
+    tag = ",".join(f"{name}-{version}" for name, version in sorted(versions.items()))
+    return Toolchain(tag, tuple(map(int, re.findall(r"\d+", versions["jaxlib"])[:3])))
+
+
+def _python_of(command: Sequence[str], environment: dict[str, str]) -> str | None:
+    """The Python that the command names, else its script's, else the one on PATH. Notes `env`'s settings."""
+    words = list(command)
+    if words and (program := shutil.which(words[0], path=environment.get("PATH"))):
+        words[1:1] = [] if _PYTHON.fullmatch(Path(words[0]).name) else _interpreter_line(program)
+    elsewhere = False
+    for word in words:
+        name = word.rpartition("/")[2]
+        if assignment := _ASSIGNMENT.fullmatch(word):
+            environment[assignment[1]] = assignment[2]
+        elif _PYTHON.fullmatch(name):
+            return None if elsewhere else shutil.which(word, path=environment.get("PATH"))
+        elsewhere |= name in _LAUNCHERS
+    on_path = (shutil.which(name, path=environment.get("PATH")) for name in ("python", "python3"))
+    return None if elsewhere else next(filter(None, on_path), None)
+
+
+def _interpreter_line(program: str) -> list[str]:
+    try:
+        with Path(program).open("rb") as file:
+            line = file.readline(1024)
+        return shlex.split(os.fsdecode(line[2:])) if line.startswith(b"#!") else []
+    except (OSError, ValueError):
+        return []
+
+
+def _import_path(python: str, environment: Mapping[str, str]) -> list[str]:
+    # Only built-in modules, since a file in the working directory could stand in for any other.
+    ask = [python, "-c", "import sys; print(); print('\\0'.join(sys.path))"]
+    try:
+        done = subprocess.run(
+            ask, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=_ASK_SECONDS
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    return os.fsdecode(done.stdout).rstrip("\n").rpartition("\n")[2].split("\0")

@@ -1,0 +1,118 @@
+"""The environment that points XLA at a cache directory, beside the user's own settings.
+
+Only the flags' old names are used: the new ones are fatal before JAX 0.12.1.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tunecache.core.errors import InvalidInputError
+
+# XLA resolves this prefix through the variable, so the flag, which JAX hashes, is the same for every run.
+OUTPUTS_VARIABLE = "TEST_UNDECLARED_OUTPUTS_DIR"
+DUMP_NAME = "tunecache-dump.pb"
+
+_DIRECTORY = ("xla_gpu_per_fusion_autotune_cache_dir", "xla_autotune_cache_dir")
+_LOAD = ("xla_gpu_load_autotune_results_from", "xla_load_autotune_cache_from")
+_DUMP = ("xla_gpu_dump_autotune_results_to", "xla_dump_autotune_cache_to")
+_MODE = ("xla_gpu_experimental_autotune_cache_mode", "xla_autotune_cache_mode")
+_FAIL_ON_MISS = ("xla_gpu_require_complete_aot_autotune_results", "xla_fail_on_autotune_cache_miss")
+_JAX_XLA_CACHES = "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES"
+_KERNEL_CACHE = "xla_gpu_kernel_cache_file"
+
+_FLAG = re.compile(r"""--?(\w+)(?:=("(?:[^"\\]|\\.)*"|'[^']*'|\S*))?""")
+_NEEDS_QUOTES = re.compile(r"""[\s"'\\]""")
+
+
+@dataclass(frozen=True, slots=True)
+class Clash:
+    message: str
+    defeats_the_cache: bool = False
+
+
+class UserFlags:
+    """What the user has in XLA_FLAGS. All of it is kept, and wins."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self.jax_caches = environment.get(_JAX_XLA_CACHES, "")
+        self.text = environment.get("XLA_FLAGS", "").strip()
+        if self.text and not self.text.startswith("-"):  # XLA then takes it for the name of a file of flags.
+            try:
+                self.text = Path(self.text).read_text(encoding="utf-8-sig").strip()
+            except (OSError, UnicodeError):
+                raise InvalidInputError("XLA_FLAGS is neither flags nor a readable file of flags.") from None
+        self._values = {
+            flag[1]: (flag[2] or "").strip("\"'") if "=" in flag[0] else "true"
+            for flag in _FLAG.finditer(self.text)
+        }
+
+    def given(self, names: tuple[str, ...]) -> str | None:
+        return next((f"--{name}" for name in reversed(names) if self._values.get(name)), None)
+
+    def switch(self, name: str) -> bool | None:
+        return None if name not in self._values else self._values[name].lower() in ("true", "1")
+
+    @property
+    def allows_our_directory(self) -> bool:
+        return not self.given(_DIRECTORY)
+
+    @property
+    def allows_our_dump(self) -> bool:
+        """A dump holds whatever was loaded too, which could then not be told from new results."""
+        return not self.given(_DIRECTORY + _DUMP + _LOAD)
+
+    def clashes(self, *, frozen: bool) -> list[Clash]:
+        found = []
+        if flag := self.given(_DIRECTORY):
+            found.append(Clash(f"{flag} in XLA_FLAGS keeps XLA from using tunecache's directory.", True))
+        if flag := self.given(_LOAD):
+            found.append(
+                Clash(f"{flag} in XLA_FLAGS outranks the fleet's results, and hides what was reused.")
+            )
+        if flag := self.given(_DUMP):
+            found.append(Clash(f"{flag} in XLA_FLAGS takes the dump, which would show what was reused."))
+        if flag := self.given(_MODE):
+            found.append(
+                Clash(f"{flag} in XLA_FLAGS decides whether XLA writes new results to the directory.")
+            )
+        if self._values.get("xla_gpu_autotune_level") == "0":
+            found.append(Clash("--xla_gpu_autotune_level=0 in XLA_FLAGS makes XLA skip its lookups.", True))
+        if self.switch("xla_gpu_deterministic_ops") and not self.switch(
+            "xla_gpu_experimental_use_autotune_cache_also_for_deterministic_ops"
+        ):
+            found.append(Clash("--xla_gpu_deterministic_ops in XLA_FLAGS makes XLA skip its lookups.", True))
+        if self.jax_caches == "all" or _DIRECTORY[0] in self.jax_caches:
+            found.append(
+                Clash(f"{_JAX_XLA_CACHES} asks for JAX's own autotune directory, which is overridden.")
+            )
+        for name in _FAIL_ON_MISS:
+            if frozen and self.switch(name) is False:
+                found.append(
+                    Clash(f"--{name}=false in XLA_FLAGS lets a miss pass, in spite of --frozen.", True)
+                )
+        return found
+
+
+def directory_enters_jax_key(directory: Path, jax: tuple[int, ...] | None) -> bool:
+    """Later releases leave the flag out of their compilation cache's key, but only up to its first blank."""
+    return jax is None or jax < (0, 11) or len(str(directory).split()) > 1
+
+
+def settings(user: UserFlags, directory: Path, *, frozen: bool) -> dict[str, str]:
+    """The variables to set for the command."""
+    flags = [user.text] if user.text else []
+    flags.append(f"--{_DIRECTORY[0]}={_quoted(str(directory))}")
+    if user.allows_our_dump:
+        flags.append(f"--{_DUMP[0]}={OUTPUTS_VARIABLE}/{DUMP_NAME}")
+    if frozen:
+        flags += [f"--{_MODE[0]}=AUTOTUNE_CACHE_MODE_READ"] * (not user.given(_MODE))
+        flags += [f"--{_FAIL_ON_MISS[0]}=true"] * (not user.given(_FAIL_ON_MISS[:1]))
+    # JAX would otherwise put its own cache's place, which may be a bucket, in the directory flag's stead.
+    kept = _KERNEL_CACHE if user.jax_caches == "all" or _KERNEL_CACHE in user.jax_caches else "none"
+    return {"XLA_FLAGS": " ".join(flags), _JAX_XLA_CACHES: kept}
+
+
+def _quoted(value: str) -> str:
+    return '"' + re.sub(r'(["\\])', r"\\\1", value) + '"' if _NEEDS_QUOTES.search(value) else value

@@ -1,0 +1,3 @@
+"""This release of tunecache."""
+
+VERSION = "0.1.0"

@@ -1,0 +1,42 @@
+"""Tune once per fleet. Claims only save work: losing one never gives a wrong answer."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+from tunecache.core.keys import Key
+from tunecache.core.namespaces import Namespace
+from tunecache.service.cache import Cache
+from tunecache.service.reads import Lookup
+from tunecache.store import claims, namespaces
+
+
+def _scope(name: str, namespace: Namespace | None) -> str:
+    """Within an epoch a written key always hits, so a write has no claim to delete.
+
+    The first epoch is not named, since claims must outlast the write that makes the namespace.
+    """
+    return f"{name}:{namespace.epoch}" if namespace and namespace.epoch_started_at else name
+
+
+async def lookup(
+    cache: Cache, name: str, keys: Sequence[Key | str], holder: str, seconds: float
+) -> tuple[Lookup, set[str]]:
+    """The lookup, and those of its missing digests that `holder` is to tune."""
+    found = await cache.reads.lookup(name, keys)
+    missing = set(found.digests) - found.hits.keys()
+    if not missing:
+        return found, set()
+    async with cache.database.writing() as connection:
+        now = datetime.now(UTC)
+        taken = await claims.take(
+            connection, _scope(name, found.namespace), missing, holder, now, now + timedelta(seconds=seconds)
+        )
+    # The last holder may have written and let go since the first look.
+    return await cache.reads.lookup(name, keys) if taken else found, taken
+
+
+async def release(cache: Cache, name: str, digests: Sequence[str], holder: str) -> int:
+    async with cache.database.writing() as connection:
+        return await claims.release(
+            connection, _scope(name, await namespaces.find(connection, name)), digests, holder
+        )

@@ -1,0 +1,32 @@
+"""Queries on pinned snapshots."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from tunecache.store.batches import delete_some, insert_rows
+from tunecache.store.tables import snapshots
+
+
+class Snapshot(NamedTuple):
+    namespace: str
+    name: str
+    epoch: str | None  # None if the namespace did not exist
+    sequence: int
+    expires_at: datetime
+
+
+async def find(connection: AsyncConnection, namespace: str, name: str) -> Snapshot | None:
+    query = select(snapshots).where(snapshots.c.namespace == namespace, snapshots.c.name == name)
+    row = (await connection.execute(query)).first()
+    return Snapshot(*row) if row else None
+
+
+async def insert_unless_pinned(connection: AsyncConnection, snapshot: Snapshot) -> None:
+    await insert_rows(connection, snapshots, [snapshot._asdict()], skip_existing=True)
+
+
+async def forget_expired(connection: AsyncConnection, before: datetime) -> None:
+    await delete_some(connection, snapshots, snapshots.c.expires_at < before)

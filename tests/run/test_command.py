@@ -1,0 +1,158 @@
+"""What the command is given, and what its caller gets back."""
+
+import os
+import pty
+import signal
+import sys
+
+import pytest
+
+from tests.support.machine import pretend_xla
+from tests.support.samples import entry
+from tunecache.client import toolchain
+
+COUNT_SIGNALS = """
+import signal, sys, time
+seen = []
+signal.signal(int(sys.argv[1]), lambda *_: seen.append(1))
+print("ready", flush=True)
+while not seen: time.sleep(0.01)
+time.sleep(0.3)
+sys.exit(40 + len(seen))
+"""
+
+
+def test_streams_descriptors_and_arguments_are_passed_on(machine, tmp_path):
+    with (tmp_path / "extra").open("w") as extra:
+        script = f'cat; echo "$@" >&2; echo more > /dev/fd/{extra.fileno()}; yes | head -1'
+        ran = machine.run(
+            "sh", "-c", script, "sh", "--strict", "a  b", input="in\n", pass_fds=[extra.fileno()]
+        )
+    assert (ran.stdout, ran.lines[0], (tmp_path / "extra").read_text()) == (
+        "in\ny\n",
+        "--strict a  b",
+        "more\n",
+    )
+    assert "Broken pipe" not in ran.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [
+        (["no-such-command"], 127),
+        (["/"], 126),
+        (["sh", "-c", "kill $$"], -signal.SIGTERM),
+        (["sh", "-c", "kill -9 $$"], -signal.SIGKILL),
+    ],
+    ids=str,
+)
+def test_exit_status_is_the_commands(machine, command, status):
+    machine.run(*command, status=status)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGHUP], ids=str)
+def test_signal_reaches_the_command(machine, number):
+    with machine.start(sys.executable, "-c", COUNT_SIGNALS, int(number)) as process:
+        process.stdout.readline()
+        process.send_signal(number)
+        assert process.wait(60) == 41
+
+
+def test_ctrl_c_reaches_the_command_once(machine):
+    keyboard, terminal = pty.openpty()
+    own_terminal = {
+        "start_new_session": True,
+        "preexec_fn": lambda: os.close(os.open(os.ttyname(terminal), os.O_RDWR)),
+    }
+    with machine.start(
+        sys.executable, "-c", COUNT_SIGNALS, int(signal.SIGINT), stdin=terminal, **own_terminal
+    ) as process:
+        process.stdout.readline()
+        os.write(keyboard, b"\x03")
+        assert process.wait(60) == 41
+    os.close(keyboard)
+    os.close(terminal)
+
+
+def test_users_flags_are_kept_and_xla_gets_a_local_directory(machine, tmp_path):
+    (tmp_path / "flags").write_bytes(b"\xef\xbb\xbf--xla_dump_to='a b'\r\n")
+    for given in ("--xla_dump_to='a b'", str(tmp_path / "flags")):
+        ran = machine.look(env={"XLA_FLAGS": given, "JAX_COMPILATION_CACHE_DIR": "gs://bucket/cache"})
+        assert (ran.environment["XLA_FLAGS"].startswith("--xla_dump_to='a b' --xla"), len(ran.lines)) == (
+            True,
+            1,
+        )
+    assert ran.directory.is_relative_to(machine.state)
+    assert ran.environment["JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES"] == "none"
+    assert "JAX_ENABLE_COMPILATION_CACHE" not in ran.environment
+
+
+@pytest.mark.parametrize(
+    ("flag", "leaves_the_cache_usable"),
+    [
+        ("--xla_autotune_cache_dir=/mine", False),
+        ("--xla_gpu_deterministic_ops", False),
+        ("--xla_gpu_autotune_level=0", False),
+        ("--xla_gpu_load_autotune_results_from=mine.pb", True),
+        ("--xla_dump_autotune_cache_to=mine.pb", True),
+    ],
+)
+def test_flag_that_clashes_is_kept_and_named(machine, flag, leaves_the_cache_usable):
+    ran = machine.run("sh", "-c", "echo $XLA_FLAGS", env={"XLA_FLAGS": flag})
+    assert (ran.stdout.split()[0], flag.partition("=")[0] in ran.lines[0]) == (flag, True)
+    machine.run("--strict", "true", env={"XLA_FLAGS": flag}, status=0 if leaves_the_cache_usable else 125)
+
+
+def test_entries_that_the_user_loaded_are_not_taken_for_new(ns, machine):
+    ran = machine.look(env={"XLA_FLAGS": "--xla_gpu_load_autotune_results_from=old.pb"})
+    assert "dump" not in ran.environment["XLA_FLAGS"].replace(str(machine.state), "")
+
+
+@pytest.mark.parametrize(("release", "off"), [("0.10.2", True), ("0.12.1", False)])
+def test_jaxs_cache_is_off_on_every_rank_where_its_key_would_differ(machine, release, off):
+    machine.install_jax(release)
+    assert "JAX_ENABLE_COMPILATION_CACHE" not in machine.look().environment
+    rank = machine.look(env={"OMPI_COMM_WORLD_SIZE": "2"})
+    assert ("JAX_ENABLE_COMPILATION_CACHE" in rank.environment, "cache is off" in rank.stderr) == (off, off)
+
+
+def test_bazels_output_directory_is_kept_and_left_clean(ns, machine, tmp_path):
+    (outputs := tmp_path / "outputs").mkdir()
+    ran = machine.run(*pretend_xla(), env={"TEST_UNDECLARED_OUTPUTS_DIR": str(outputs)})
+    assert ran.environment["TEST_UNDECLARED_OUTPUTS_DIR"] == str(outputs)
+    assert ("0 reused" in ran.stderr, list(outputs.iterdir())) == (True, [])
+
+
+def test_toolchain_is_that_of_the_commands_own_python(machine, tmp_path):
+    (script := tmp_path / "train").write_text(f"#!{sys.executable}\n")
+    script.chmod(0o755)
+    (machine.packages / "jax").mkdir()
+    (machine.packages / "jax/__init__.py").write_text("raise SystemExit")
+    bare, ours = {"PATH": "/nowhere"}, {"PATH": "/nowhere", "PYTHONPATH": str(machine.packages)}
+    expected = toolchain.Toolchain("cudnn-9.10.0,jaxlib-0.12.1", (0, 12, 1))
+    assert (
+        toolchain.detect([sys.executable, "train.py"], ours)
+        == toolchain.detect([str(script)], ours)
+        == expected
+    )
+    assert (
+        toolchain.detect(["srun", "env", f"PYTHONPATH={machine.packages}", sys.executable], bare) == expected
+    )
+    assert (
+        toolchain.detect([sys.executable], bare)
+        is toolchain.detect(["uv", "run", sys.executable], ours)
+        is None
+    )
+
+
+def test_run_says_when_it_finds_no_toolchain(ns, machine):
+    ns.write(entry("a"))
+    machine.install_jax(None)
+    ran = machine.look()
+    assert ("--toolchain" in ran.lines[0], len(ran.found)) == (True, 1)
+
+
+def test_jaxs_own_autotune_directory_is_overridden_and_its_kernel_cache_kept(machine):
+    name = "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES"
+    ran = machine.look(env={name: "all"})
+    assert (ran.environment[name], name in ran.lines[0]) == ("xla_gpu_kernel_cache_file", True)

@@ -1,0 +1,168 @@
+"""`run` never fails or stalls a build."""
+
+import multiprocessing
+import os
+import socket
+import threading
+
+import pytest
+
+from tests.support.machine import Machine, pretend_xla
+from tests.support.processes import free_port
+from tests.support.proxy import faulty_proxy, once
+from tests.support.samples import CLASSIC, cache_files, entry
+from tests.support.server import Server
+from tunecache import UnavailableError
+from tunecache.client import directory
+from tunecache.client.connection import Connection
+
+
+@pytest.fixture
+def down():
+    return "--url", f"http://127.0.0.1:{free_port()}"
+
+
+def test_command_runs_with_the_server_frozen_refusing_or_stopped(tmp_path):
+    with Server(admin_token="secret") as server:
+        machine = Machine(server.namespace(), tmp_path)
+
+        def check(**options):
+            assert len(machine.run("--", "sh", "-c", "exit 7", status=7, **options).warnings) == 1
+            assert machine.run("--strict", "echo", "ran", status=125, **options).stdout == ""
+
+        with server.paused():
+            check()
+        check(env={"TUNECACHE_TOKEN": "wrong"})
+        check(env={"TUNECACHE_URL": "nonsense"})
+        check(env={"TUNECACHE_NAMESPACE": "../x"})
+        server.stop()
+        check()
+
+
+def test_name_server_that_never_answers_is_given_up_on(monkeypatch):
+    over = threading.Event()
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: over.wait())
+    with pytest.raises(UnavailableError, match="does not resolve"):
+        Connection("http://localhost:1", namespace="default", token=None, timeout=0.05).limits()
+    over.set()
+
+
+def test_unconfirmed_entries_are_used_only_offline_and_flags_stay_the_same(ns, machine, down):
+    ns.write(entry("a"))
+    online, unconfirmed = machine.look(), machine.look(*down)
+    assert (len(online.found), unconfirmed.found) == (1, {})
+    assert unconfirmed.environment == online.environment
+    offline = machine.look("--offline", "--frozen", *down)
+    assert (offline.found, offline.warnings) == (online.found, [])
+
+
+@pytest.mark.parametrize("known_before", [True, False], ids=["epoch seen before", "never seen"])
+@pytest.mark.parametrize("bumped", [False, True], ids=["", "bumped meanwhile"])
+def test_results_tuned_during_an_outage_go_up_later_unless_outdated(ns, machine, down, known_before, bumped):
+    ns.write()
+    if known_before:
+        ns.post("bump")
+        machine.look()
+    ran = machine.run(*down, *pretend_xla())
+    assert (len(ran.warnings), "58 tuned, to be shared on a later run" in ran.stderr) == (1, True)
+    if bumped:
+        ns.post("bump")
+    assert len(machine.look().found) == ns.export()[1]["entries"] == (0 if bumped else 58)
+
+
+def test_failed_upload_warns_once_and_goes_up_later(ns, machine):
+    ns.write(entry("a"))
+    with faulty_proxy(ns.server, lambda path: 507 if "/entries" in path else None) as url:
+        for _ in range(2):
+            ran = machine.run("--url", url, *pretend_xla())
+            assert (len(ran.warnings), len(ran.found)) == (1, 1)
+        machine.run("--url", url, "--strict", *pretend_xla(), status=125)
+    machine.look()
+    assert ns.export()[1]["entries"] == 59
+    assert list(machine.state.glob("*/outbox/*")) == []
+
+
+def test_token_that_may_not_write_skips_the_upload_quietly(ns, machine):
+    ns.write()
+    with faulty_proxy(ns.server, once("/entries", 403)) as url:
+        assert machine.run("--url", url, *pretend_xla()).lines == ["tunecache: 0 reused, 58 tuned"]
+        assert machine.look("--url", url).found == {}
+
+
+def test_sync_that_was_cut_short_resumes(ns, machine):
+    ns.write(*map(entry, range(4500)))
+    with faulty_proxy(ns.server, lambda path: "cut" if ".4000" in path else None) as url:
+        assert machine.look("--url", url).found == {}
+    asked = []
+    with faulty_proxy(ns.server, asked.append) as url:
+        assert len(machine.look("--url", url).found) == 4500
+    assert [".4000" in path for path in asked if "/changes" in path] == [True]
+
+
+def test_unwritable_directory_leaves_xlas_flags_alone(machine):
+    machine.folder.joinpath("file").touch()
+    variables = {"TUNECACHE_DIR": str(machine.folder / "file/state"), "XLA_FLAGS": "--mine"}
+    ran = machine.run("sh", "-c", "echo $XLA_FLAGS", env=variables)
+    assert (ran.stdout, len(ran.lines), "file/state" in ran.warnings[0]) == ("--mine\n", 1, True)
+    machine.run("--strict", "true", env=variables, status=125)
+
+
+def test_stray_damaged_and_missing_files_block_nothing(ns, machine):
+    ns.write(*map(entry, range(4)))
+    first = machine.look()
+    missing, damaged, in_the_way, touched = (first.directory / name for name in first.found)
+    missing.unlink()
+    damaged.write_text("gemm {")
+    in_the_way.unlink()
+    in_the_way.mkdir()
+    os.utime(touched)
+    (first.directory / "699b92c0fb30cb16").write_text("stray")
+    (outbox := machine.state / ns.name / "outbox").mkdir()
+    (outbox / "stray.json").write_text("[")
+    assert machine.look().found == first.found
+    (first.directory.parent / "mirror.json").write_text("{")
+    spoil = f"echo 'triton {{}}' > {first.directory}/{'a' * 43}.textproto"
+    ran = machine.run(*pretend_xla(CLASSIC, "--then", spoil))
+    assert (ran.found, ran.warnings, ns.export(format="directory")[1]["entries"]) == (first.found, [], 62)
+
+
+def test_each_running_job_has_a_slot_in_which_nothing_changes(ns, machine):
+    ns.write(entry("a"))
+    with machine.start(
+        *pretend_xla(CLASSIC, "--no-directory", "--no-dump", "--then", "read line")
+    ) as waiting:
+        waiting.stdout.readline()
+        waiting.kill()  # The command lives on, and so must its hold on the slot.
+        ns.post("bump")
+        beside = machine.look().directory
+        first = beside.parent.with_name("0") / "cache"
+        assert (beside.parent.name, len(cache_files(first))) == ("1", 1)
+        waiting.communicate("\n")
+    assert (machine.look().directory, cache_files(first)) == (first, {})
+
+
+def test_16_runs_share_one_local_directory(ns, machine):
+    runs = [machine.start("--timeout", 60, *pretend_xla()) for _ in range(16)]
+    errors = [process.communicate()[1] for process in runs]
+    assert ([process.returncode for process in runs], "warning" in "".join(errors)) == ([0] * 16, False)
+    assert (ns.export()[1]["entries"], ns.get("conflicts")["conflicts"]) == (58, [])
+
+
+def _pull_and_read(root, writer):
+    names = [f"{letter * 43}.textproto" for letter in "abcdefgh"]
+    for _ in range(60):
+        assert not directory.sync(root, dict.fromkeys(names, bytes([writer]) * 5000)).foreign
+        for content in ((root / name).read_bytes() for name in names):
+            assert content == content[:1] * 5000
+
+
+def test_16_processes_on_one_directory_see_no_torn_file(tmp_path):
+    workers = [
+        multiprocessing.get_context("fork").Process(target=_pull_and_read, args=(tmp_path, number))
+        for number in range(16)
+    ]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    assert [worker.exitcode for worker in workers] == [0] * 16

@@ -1,0 +1,70 @@
+"""A build machine: a local directory, an installed JAX, and `tunecache run`."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.processes import ROOT
+from tests.support.samples import CLASSIC
+from tests.support.server import COMMAND, environment
+
+_DETECTED = ("GITHUB_", "GITLAB_", "BUILDKITE", "SLURM_", "XLA_", "JAX_", "TEST_UNDECLARED")
+
+
+def pretend_xla(fixture=CLASSIC, *options):
+    (dump,) = fixture.glob("*.pb")
+    return [sys.executable, ROOT / "tests/run/pretend_xla.py", fixture / "dir", dump, *options]
+
+
+class Machine:
+    def __init__(self, ns, folder, jax="0.12.1"):
+        self.ns, self.folder, self.state = ns, folder, folder / "state"
+        self.install_jax(jax)
+
+    def install_jax(self, release):
+        self.packages = self.folder / f"packages-{release}"
+        for package in (f"jaxlib-{release}", "nvidia_cudnn_cu13-9.10.0") if release else ():
+            (self.packages / f"{package}.dist-info").mkdir(parents=True, exist_ok=True)
+
+    def start(self, *arguments, env=(), subcommand="run", **options):
+        server = self.ns.server
+        base = environment(url=server.url, token=server.token, namespace=self.ns.name, dir=self.state)
+        base = {name: value for name, value in base.items() if not name.startswith(_DETECTED)}
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        return subprocess.Popen(
+            [*COMMAND, subcommand, *map(str, arguments)],
+            env=base | {"PYTHONPATH": str(self.packages), "JAX_PLATFORMS": "cpu"} | dict(env),
+            text=True,
+            **streams | options,
+        )
+
+    def run(self, *arguments, status=0, input="", **options):
+        with self.start(*arguments, **options) as process:
+            stdout, stderr = process.communicate(input, timeout=300)
+        assert process.returncode == status, stdout[-2000:] + stderr
+        assert "Traceback" not in stderr, stderr
+        return Ran(stdout, stderr)
+
+    def look(self, *options, **keywords):
+        """A run that tunes nothing, and shows what XLA would find."""
+        return self.run(*options, "--", *pretend_xla(CLASSIC, "--no-directory", "--no-dump"), **keywords)
+
+
+class Ran:
+    def __init__(self, stdout, stderr):
+        self.stdout, self.stderr = stdout, stderr
+        self.lines = stderr.splitlines()
+        self.warnings = [line for line in self.lines if "warning" in line]
+
+    @property
+    def environment(self):
+        return json.loads(self.stdout)["environment"]
+
+    @property
+    def directory(self):
+        return Path(json.loads(self.stdout)["directory"])
+
+    @property
+    def found(self):
+        return {name: bytes.fromhex(content) for name, content in json.loads(self.stdout)["found"].items()}

@@ -1,0 +1,31 @@
+"""The manual's examples, run as they stand."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.samples import CLASSIC
+from tests.support.server import Server, environment
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def test_python_example(embedded):
+    ns = embedded.namespace()
+    (example,) = re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.S)
+    printed = subprocess.check_output(
+        [sys.executable, "-c", example], env=environment(url=embedded.url, namespace=ns.name), text=True
+    )
+    assert [each["result"] for each in ns.get("entries")["entries"]] == [printed.strip()]
+
+
+def test_curl_recipe(tmp_path):
+    recipe = re.findall(r"```bash\n(.*?)```", (DOCS / "recipes.md").read_text(), re.S)[-1]
+    tuning = f"python() {{ test -s results.pb && cp '{CLASSIC}/results.pb' tuned.pb; }}\n"
+    with Server(admin_token="secret") as server:
+        settings = environment(url=server.url, token="secret")
+        subprocess.run(
+            ["bash", "-ec", tuning + recipe], cwd=tmp_path, env=settings, check=True, capture_output=True
+        )
+        assert server.namespace("default").export()[1]["entries"] == 58
