@@ -114,9 +114,11 @@ def test_bad_file_is_refused_with_its_cause(data, message):
         text_file(*[gemm(1)] * 4),
         b"version: 3 " * 20,
         b"\x08\x03" * 20,
-        b"version: 3 results {" + b"a: 1 " * 10_000,
+        b"version: 3 results {" + b"a: 1 " * 200,
+        b"version: 3 " + b"a: [] " * 200,
+        b'version: 3 results { hlo: "' + b"x" * 5000 + b'"',
     ],
-    ids=["entries", "text heads", "binary heads", "one huge entry"],
+    ids=["entries", "text heads", "binary heads", "fields", "empty lists", "one huge string"],
 )
 def test_file_past_a_limit_is_refused(data):
     with pytest.raises(TooLargeError):

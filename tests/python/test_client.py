@@ -1,5 +1,6 @@
 import asyncio
 import inspect
+import pickle
 import subprocess
 import sys
 
@@ -137,7 +138,8 @@ def test_outage_is_an_error_but_get_or_tune_goes_on(connect, ns, caplog):
     with pytest.raises(tunecache.UnavailableError):
         down.get(A)
     assert down.get_or_tune(A, lambda: gemm(1)) == gemm(1)
-    assert "without the cache" in caplog.text
+    assert down.get_or_tune(B, lambda: gemm(2)) == gemm(2)
+    assert caplog.text.count("without the cache") == 1  # The second call did not try.
     for status in (403, 500, 503):
         with faulty_proxy(
             ns.server, lambda path, status=status: status if "/entries" in path else None
@@ -184,3 +186,16 @@ def test_type_checkers_see_both_clients(tmp_path):
     assert '3: note: Revealed type is "str | bytes | None"' in lines
     assert '4: note: Revealed type is "str"' in lines
     assert '5: error: Unexpected keyword argument "too"' in lines
+
+
+def test_client_can_be_sent_to_another_process(ns):
+    with Client(ns.server.url, namespace=ns.name) as client:
+        client.put(A, gemm(1))
+        assert pickle.loads(pickle.dumps(client)).get(A) == gemm(1)
+
+
+def test_argument_of_the_wrong_type_is_an_error_of_ours(client):
+    with pytest.raises(tunecache.InvalidInputError, match="label n must be text"):
+        client.put(A, gemm(1), labels={"n": 1})
+    with pytest.raises(tunecache.InvalidInputError, match="timeout"):
+        Client(timeout=None)

@@ -23,6 +23,8 @@ def test_doctor_knows_which_format_this_jax_needs(ns, machine):
     assert "no entries of kind xla-fingerprint" in complaints(machine)["namespace"]
     assert complaints(machine, XLA_FLAGS="--xla_gpu_use_new_autotune_cache_format=false") == {}
     ns.cli("push", FINGERPRINT)
+    assert "--toolchain cudnn-9.10.0,jaxlib-0.12.1" in complaints(machine)["namespace"]
+    ns.cli("push", FINGERPRINT, "--toolchain", "cudnn-9.10.0,jaxlib-0.12.1")
     assert complaints(machine) == {}
 
 

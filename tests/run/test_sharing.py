@@ -112,6 +112,7 @@ def test_device_narrows_the_directory(ns, machine):
     assert len(machine.look().found) == 78
     narrowed = ns.export(device=H100)[1]["entries"]
     assert 20 < len(machine.look("--device", H100, "--device", "other").found) == narrowed < 78
+    assert "no entries" in machine.look("--device", "H100").lines[0]
 
 
 def test_each_toolchain_gets_its_own_variants(machine, other_machine):

@@ -22,5 +22,5 @@ else:
     for entry in source.read_text().split("entries {")[1:]:
         native.write_new_entry(directory, entry.rstrip().removesuffix("}"))
     native.load_new(str(source))
-    # This function takes the path as it is.
+    # In this format, the caller of this function is what resolves the prefix.
     native.dump_new(dump.replace("TEST_UNDECLARED_OUTPUTS_DIR", os.environ["TEST_UNDECLARED_OUTPUTS_DIR"]))

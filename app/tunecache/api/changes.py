@@ -49,6 +49,7 @@ class ChangesOut(AsOf):
     reset: bool = Field(description="Start again: forget all earlier entries.")
     cursor: str | None
     more: bool = Field(description="Ask again at once, with the new cursor.")
+    toolchain_known: bool = Field(description="Whether anything was ever pushed with `toolchain`.")
     results: list[ChangeOut]
 
 
@@ -74,6 +75,7 @@ async def list_changes(
         "reset": page.reset,
         "cursor": page.cursor and f"{page.cursor.epoch}.{page.cursor.sequence}",
         "more": page.more,
+        "toolchain_known": page.toolchain_known,
     }
     return results.respond(head, page.changes, _render)
 

@@ -22,6 +22,7 @@ _FATES = {
     "waiting": ", to be shared on a later run",
     "outdated": " but not shared, since entries were invalidated meanwhile",
     "read-only": "",
+    "unreadable": " but lost, since the local directory was damaged",
     "frozen": ", which --frozen forbids",
 }
 
@@ -61,7 +62,10 @@ def run(command: tuple[str, ...], label: tuple[str, ...], as_json: bool, **given
     if given["frozen"] and given["warm"]:
         raise click.UsageError("--frozen shares nothing, so it cannot --warm the cache.")
     given["strict"] |= given["frozen"] or given["snapshot"] is not None
-    given |= {"labels": parse_labels(label), "toolchain": check_toolchain(given["toolchain"])}
+    try:
+        given |= {"labels": parse_labels(label), "toolchain": check_toolchain(given["toolchain"])}
+    except TunecacheError as error:
+        raise click.UsageError(str(error)) from None
     chosen = Options(**given)
     try:
         cache = Run(command, chosen, _say)

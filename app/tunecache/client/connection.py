@@ -56,21 +56,25 @@ T = TypeVar("T")
 class Connection:
     def __init__(self, url: str, *, namespace: str, token: str | None, timeout: float = CALL_SECONDS) -> None:
         """`timeout` is how long a call may go without progress. A quarter as much may go on retries."""
+        if not (isinstance(timeout, int | float) and 0 < timeout <= 86400):
+            raise InvalidInputError("the timeout must be a number of seconds, above 0 and up to a day.")
         self._timeout = timeout
         self._limits: Limits | None = None
         base = _parse_url(url)
         self.url = str(base.copy_with(userinfo=b""))
         self.namespace = check_name("namespace", namespace)
         self.retries = 0
+        self.avoid_until = 0.0  # for callers that can do without the server
         headers = {"User-Agent": f"tunecache/{VERSION}"}
         if token := (token or "").strip():
             if not (token.isascii() and token.isprintable()):
                 raise InvalidInputError("TUNECACHE_TOKEN must be printable ASCII.")
             headers["Authorization"] = f"Bearer {token}"
-        # Loading the certificate store is most of a client's start-up time, and plain HTTP has no use for it.
-        verify = base.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self._options: dict[str, Any] = {"base_url": base, "headers": headers, "verify": verify}
+        self._options: dict[str, Any] = {"base_url": base, "headers": headers}
         self._clients: dict[int, httpx.Client] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_clients": {}, "avoid_until": 0.0}
 
     def close(self) -> None:
         if client := self._clients.pop(os.getpid(), None):
@@ -80,7 +84,9 @@ class Connection:
         """One for each process: after a fork, parent and child would read each other's answers."""
         if (client := self._clients.get(os.getpid())) is None:
             self._resolve()
-            client = self._clients.setdefault(os.getpid(), httpx.Client(**self._options))
+            # Loading the certificate store is most of a client's start-up, and plain HTTP has no use for it.
+            verify = self.url.startswith("https") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            client = self._clients.setdefault(os.getpid(), httpx.Client(**self._options, verify=verify))
         return client
 
     def _resolve(self) -> None:
@@ -178,7 +184,7 @@ class Connection:
         if response.status_code == 401:
             given = "Authorization" in self._options["headers"]
             return error_type(
-                "the server refuses the token in TUNECACHE_TOKEN."
+                "the server refuses this token. Check TUNECACHE_TOKEN."
                 if given
                 else "the server needs a token. Set TUNECACHE_TOKEN."
             )

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -38,17 +39,19 @@ def examine(url: str, namespace: str, command: Sequence[str]) -> Iterator[Findin
             kind = "xla-fingerprint" if new_format else "xla"
     except TunecacheError as error:
         settings = [Finding("settings", "error", str(error))]
-    yield from _server(url, namespace, kind)
+    yield from _server(url, namespace, kind, found.tag if found else None)
     yield _directory()
     if found:
         yield Finding("jax", "ok", f"the toolchain is {found.tag}, whose entries are of kind {kind}.")
+    elif command and not shutil.which(command[0]):
+        yield Finding("jax", "error", f"there is no command {command[0]}.")
     else:
         advice = "Activate its environment, or name its Python: tunecache doctor -- PATH/bin/python."
         yield Finding("jax", "warning", f"no JAX was found. {advice}")
     yield from settings or [Finding("settings", "ok", "nothing in XLA_FLAGS clashes.")]
 
 
-def _server(url: str, namespace: str, kind: str | None) -> Iterator[Finding]:
+def _server(url: str, namespace: str, kind: str | None, tag: str | None) -> Iterator[Finding]:
     check, token = "url", os.environ.get("TUNECACHE_TOKEN")
     try:
         with closing(
@@ -63,12 +66,12 @@ def _server(url: str, namespace: str, kind: str | None) -> Iterator[Finding]:
             yield Finding(check, "ok", "the server lets this machine in.")
             check = "namespace"
             connection.namespace = check_name("namespace", namespace)
-            yield _namespace(connection, kind)
+            yield _namespace(connection, kind, tag)
     except TunecacheError as error:
         yield Finding("token" if isinstance(error, AccessDeniedError) else check, "error", str(error))
 
 
-def _namespace(connection: Connection, kind: str | None) -> Finding:
+def _namespace(connection: Connection, kind: str | None, tag: str | None) -> Finding:
     name = connection.namespace
     try:
         version = connection.call("GET", "")["version"]
@@ -80,6 +83,16 @@ def _namespace(connection: Connection, kind: str | None) -> Finding:
         lacking = f"entries of kind {kind}, which this JAX needs" if kind else "entries"
         return Finding(
             "namespace", "warning", f"{name} has no {lacking}. Warm it with `tunecache run --warm`."
+        )
+    if (
+        kind == "xla-fingerprint"
+        and not connection.call("GET", "changes", params={"toolchain": tag, "limit": 1})["toolchain_known"]
+    ):
+        advice = f"Warm it with `tunecache run --warm`, or push this JAX's files with `--toolchain {tag}`."
+        return Finding(
+            "namespace",
+            "warning",
+            f"{name} has nothing tagged with this toolchain, so the newest variants are used. {advice}",
         )
     return Finding("namespace", "ok", f"{name} is at version {version}, and has entries.")
 

@@ -17,7 +17,7 @@ from tunecache.core.errors import InvalidInputError, PreconditionError
 _KEPT_SECONDS = 7 * 24 * 3600
 _CLOCK_MARGIN_SECONDS = 5  # between the server's replicas
 
-Fate = Literal["shared", "outdated", "read-only"]
+Fate = Literal["shared", "outdated", "read-only", "unreadable"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +65,7 @@ class Outbox:
             return "shared"  # by another run
         except (ValueError, KeyError, TypeError):
             path.unlink(missing_ok=True)
-            return "outdated"
+            return "unreadable"
         fate: Fate = "shared"
         try:
             options = {

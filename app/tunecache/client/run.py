@@ -163,6 +163,10 @@ class Run:
                 fates.append(self._outbox.send(self._connection(), job_id))
         except TunecacheError as error:
             self._warn(f"{error} Results of earlier runs have not gone up.")
+        if "outdated" in fates:
+            self._say(
+                "dropped results of an earlier run, since entries may have been invalidated after it began."
+            )
         return "shared" in fates
 
     def _unfinished_job(self) -> Job | None:
@@ -210,6 +214,12 @@ class Run:
         return {}
 
     def _advise(self) -> None:
+        options = self._options
+        if (options.devices or options.frozen) and not (self._mirror.intact or self._warned):
+            wanted = " for that --device, which must be named as `tunecache ls` shows it" * bool(
+                options.devices
+            )
+            self._say(f"there are no entries from namespace {options.namespace}{wanted}.")
         if self._toolchain is None:
             self._say("found no JAX in the command's environment. If it uses one, name it with --toolchain.")
         if self._multi_process and self._options.snapshot is None:

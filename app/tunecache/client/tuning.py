@@ -4,6 +4,7 @@ import json
 import logging
 import random
 import secrets
+import time
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from tunecache.core.errors import InvalidInputError, PreconditionError, Tunecach
 from tunecache.core.keys import Key
 
 _MAX_TUNINGS = 3  # while invalidations keep overtaking them
+_AVOID_SECONDS = 60  # after an outage, so that it costs one wait and not one for each kernel
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 log = logging.getLogger("tunecache")
@@ -43,7 +45,7 @@ def steps(
     result: str | bytes | None = None
     pause, tunings = _FIRST_PAUSE, 0
     try:
-        while tunings < _MAX_TUNINGS:
+        while tunings < _MAX_TUNINGS and time.monotonic() >= connection.avoid_until:
             answer = connection.call("POST", "lookup", body=question)
             (found,) = answer["results"]
             if found["status"] == "hit":
@@ -64,7 +66,8 @@ def steps(
         raise
     except TunecacheError as error:
         log.warning("Going on without the cache: %s", error)
-        held = None if isinstance(error, UnavailableError) else held
+        if isinstance(error, UnavailableError):
+            held, connection.avoid_until = None, time.monotonic() + _AVOID_SECONDS
     finally:
         if held:
             with suppress(TunecacheError):

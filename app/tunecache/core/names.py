@@ -15,6 +15,8 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
 def storable_size(what: str, text: str) -> int:
     """The size of `text` in UTF-8, or an error if Postgres could not hold it."""
+    if not isinstance(text, str):
+        raise InvalidInputError(f"{what} must be text, not {type(text).__name__}.")
     if "\0" in text:
         raise InvalidInputError(f"{what} holds a NUL character, which cannot be stored. Remove it.")
     try:

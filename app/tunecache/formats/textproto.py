@@ -66,7 +66,9 @@ class _Parser:
         self._limits = limits
         self._position = 0
         self._start = 0  # of the top-level field in hand
-        # A byte of a key or of a result takes up to four to spell.
+        self._steps = 0  # taken in it
+        # A field takes at least four bytes of a result's text, and a byte up to four to spell.
+        self._max_steps = limits.max_item_bytes // 4 + 100
         self._max_span = 8 * limits.max_item_bytes + 4096
 
     def message(self, close: bytes, depth: int) -> Iterator[Field]:
@@ -89,7 +91,7 @@ class _Parser:
                 yield self._field(name.decode(), head.start("name"), bool(head["colon"]), depth)
 
     def _list(self, name: str, depth: int) -> Iterator[Field]:
-        self._position += 1
+        self._advance(self._position + 1)
         while self._peek() != b"]":
             yield self._field(name, self._position, True, depth)
             if self._peek() == b",":
@@ -100,7 +102,7 @@ class _Parser:
 
     def _field(self, name: str, offset: int, after_colon: bool, depth: int) -> Field:
         if depth == 0:
-            self._start = offset
+            self._start, self._steps = offset, 0
         value = _VALUE.match(self._data, self._position)
         if value is None or not (after_colon or value["open"]):
             raise self._unexpected(f"a value for {excerpt(name)}" if after_colon else "':' or '{'")
@@ -125,7 +127,8 @@ class _Parser:
 
     def _advance(self, position: int) -> None:
         self._position = position
-        if position - self._start > self._max_span:
+        self._steps += 1
+        if position - self._start > self._max_span or self._steps > self._max_steps:
             raise TooLargeError(
                 f"line {Lines(self._data).of(self._start)} starts a field that is far over the limit of "
                 f"{self._limits.max_item_bytes:,} bytes for a key or result."

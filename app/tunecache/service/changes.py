@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from tunecache.core.entries import Selection
 from tunecache.core.namespaces import Namespace
 from tunecache.service import snapshots
-from tunecache.store import changes, namespaces
+from tunecache.store import changes, exports, namespaces
 from tunecache.store.changes import Change as Change
 from tunecache.store.database import Database
 
@@ -28,6 +28,7 @@ class Changes:
     changes: list[Change]
     cursor: Cursor | None
     more: bool
+    toolchain_known: bool
 
 
 async def since(
@@ -44,7 +45,8 @@ async def since(
         namespace = await namespaces.find(connection, name)
         pinned = await snapshots.pinned_sequence(connection, name, namespace, snapshot)
         if namespace is None:
-            return Changes(None, True, [], None, False)
+            return Changes(None, True, [], None, False, False)
+        known = toolchain is not None and await exports.knows_toolchain(connection, namespace, toolchain)
         head = namespace.sequence if pinned is None else pinned
         if cursor and (cursor.epoch != namespace.epoch or cursor.sequence > head):
             cursor = None
@@ -60,4 +62,4 @@ async def since(
                 found += await changes.newly_preferred(
                     connection, namespace, selection, toolchain, range(after + 1, last + 1)
                 )
-    return Changes(namespace, cursor is None, found, Cursor(namespace.epoch, last), last < head)
+    return Changes(namespace, cursor is None, found, Cursor(namespace.epoch, last), last < head, known)
