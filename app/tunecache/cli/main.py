@@ -1,5 +1,6 @@
 """The command group."""
 
+import os
 from typing import Any
 
 import click
@@ -12,6 +13,10 @@ from tunecache.core.release import VERSION
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        # A standard stream that was closed must not have its number taken by a socket or a lock.
+        while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+            pass
+        os.close(spare)
         try:
             return super().invoke(ctx)
         except TunecacheError as error:
