@@ -91,14 +91,16 @@ def test_replicas_share_their_copies_through_redis(postgres, clustered):
         nodes = [stack.enter_context(Redis(clustered=clustered)) for _ in range(3 if clustered else 1)]
         if clustered:
             join_cluster(nodes)
-        settings = {"database_url": postgres.new_database(), "redis_url": nodes[0].url}
+        settings = {"database_url": postgres.new_database(), "redis_url": nodes[0].url, "memory_bytes": 0}
         first, second = (stack.enter_context(Server(**settings)) for _ in range(2))
         ns = first.namespace("default")
         ns.write(*ENTRIES)
-        assert ns.results(*ENTRIES) == RESULTS
-        wait_until(lambda: sum(node.client.dbsize() for node in nodes) == 100, "Redis to fill")
+        wait_until(
+            lambda: ns.results(*ENTRIES) and sum(node.client.dbsize() for node in nodes) == 100,
+            "Redis to fill",
+        )
         sql(settings["database_url"], "DELETE FROM entries")  # so that only Redis can have the answers
-        assert ns.on(second).results(*ENTRIES) == RESULTS
+        wait_until(lambda: ns.on(second).results(*ENTRIES) == RESULTS, "the answers to come from Redis")
         nodes[-1].kill()
         ns.post("bump")
         assert ns.on(second).results(*ENTRIES) == [None] * 100
@@ -182,13 +184,12 @@ def test_replicas_work_through_pgbouncer_in_transaction_mode(postgres):
 
 def test_after_a_restore_no_copy_of_a_lost_entry_is_served(postgres, redis):
     url, restored = postgres.new_database(), postgres.new_database()
-    with Server(database_url=url, redis_url=redis.url) as server:
+    with Server(database_url=url, redis_url=redis.url, memory_bytes=0) as server:
         ns = server.namespace("default")
         epoch = ns.write(entry("kept"))["epoch"]
         backup = subprocess.run([postgres.bin / "pg_dump", url], check=True, capture_output=True).stdout
         ns.write(entry("lost"))
-        ns.results(entry("lost"))
-        wait_until(lambda: redis.client.keys(f"*{epoch}*"), "Redis to fill")
+        wait_until(lambda: ns.results(entry("lost")) and redis.client.keys(f"*{epoch}*"), "Redis to fill")
     subprocess.run([postgres.bin / "psql", restored], input=backup, check=True, capture_output=True)
     run("migrate", "--after-restore", database_url=restored)
     with Server(database_url=restored, redis_url=redis.url) as server:

@@ -27,6 +27,7 @@ def test_command_runs_with_the_server_frozen_refusing_or_stopped(tmp_path):
         machine = Machine(server.namespace(), tmp_path)
 
         def check(**options):
+            options["patient"] = False
             assert len(machine.run("--", "sh", "-c", "exit 7", status=7, **options).warnings) == 1
             assert machine.run("--strict", "echo", "ran", status=125, **options).stdout == ""
 

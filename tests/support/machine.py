@@ -27,7 +27,9 @@ class Machine:
         for package in (f"jaxlib-{release}", "nvidia_cudnn_cu13-9.10.0") if release else ():
             (self.packages / f"{package}.dist-info").mkdir(parents=True, exist_ok=True)
 
-    def start(self, *arguments, env=(), subcommand="run", **options):
+    def start(self, *arguments, env=(), subcommand="run", patient=True, **options):
+        if patient and subcommand == "run":
+            arguments = ("--timeout", 8, *arguments)  # A busy test machine must not pass for an outage.
         server = self.ns.server
         base = environment(url=server.url, token=server.token, namespace=self.ns.name, dir=self.state)
         base = {name: value for name, value in base.items() if not name.startswith(_DETECTED)}
