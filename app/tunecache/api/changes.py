@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from tunecache.api import problems, results
 from tunecache.api.context import NamespaceName, TheCache
 from tunecache.api.schemas import AsOf, Input, ResultOut, as_of, checked
-from tunecache.core.entries import Selection
+from tunecache.core.entries import Selection, result_fields
 from tunecache.core.names import check_toolchain
 from tunecache.formats import xla_writer
 from tunecache.service import changes
@@ -87,6 +87,6 @@ def _render(change: changes.Change) -> dict[str, object]:
         "kind": entry.kind,
         "sequence": change.sequence,
         "preferred": change.preferred,
-        **results.result_fields(entry.result.value),
+        **result_fields(entry.result.value),
         "file": xla_writer.directory_file(entry),
     }

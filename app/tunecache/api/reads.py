@@ -10,7 +10,7 @@ from pydantic import Field
 from tunecache.api import bodies, problems, results
 from tunecache.api.context import NamespaceName, TheCache, TheLimits
 from tunecache.api.schemas import AsOf, Body, KeyIn, ResultOut, as_of
-from tunecache.core.entries import Entry, Provenance, Result
+from tunecache.core.entries import Entry, Provenance, Result, result_fields
 from tunecache.core.errors import check_each
 from tunecache.core.keys import Key, check_digest
 from tunecache.core.names import check_name
@@ -60,7 +60,7 @@ class EntryOut(WrittenResult):
 
 def written_fields(result: Result, by: Provenance) -> dict[str, Any]:
     return {
-        **results.result_fields(result.value),
+        **result_fields(result.value),
         "writer": by.writer,
         "labels": by.labels,
         "created_at": by.created_at,
@@ -100,7 +100,7 @@ async def lookup(request: Request, name: NamespaceName, cache: TheCache, limits:
 
     def render(digest: str) -> dict[str, str]:
         if (hit := found.hits.get(digest)) is not None:
-            return {"digest": digest, "status": "hit", **results.result_fields(hit)}
+            return {"digest": digest, "status": "hit", **result_fields(hit)}
         return {
             "digest": digest,
             "status": "miss" if claimed is None else "claimed" if digest in claimed else "pending",

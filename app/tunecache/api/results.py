@@ -1,6 +1,5 @@
 """Answers that hold one item for each key of a request."""
 
-import base64
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import TypeVar
 
@@ -10,12 +9,6 @@ from pydantic_core import to_json
 _ITEMS_AT_ONCE = 256
 
 T = TypeVar("T")
-
-
-def result_fields(value: str | bytes) -> dict[str, str]:
-    return (
-        {"result": value} if isinstance(value, str) else {"result_base64": base64.b64encode(value).decode()}
-    )
 
 
 def respond(head: Mapping[str, object], items: Sequence[T], render: Callable[[T], object]) -> Response:

@@ -12,9 +12,9 @@ from tunecache.api import bodies, problems, results
 from tunecache.api.access import Caller
 from tunecache.api.context import NamespaceName, TheCache, TheLimits
 from tunecache.api.schemas import Body, Input, KeyIn, ResultOut
-from tunecache.core.entries import Outcome, Status, Submission
+from tunecache.core.entries import Outcome, Status, Submission, result_fields
 from tunecache.core.errors import InvalidInputError, check_each
-from tunecache.core.keys import MAX_VERSION, XLA, Key, stamped
+from tunecache.core.keys import MAX_VERSION, XLA, lacks_version, stamped
 from tunecache.core.limits import Limits
 from tunecache.core.names import check_labels, check_toolchain, parse_labels
 from tunecache.formats import kinds, xla_fingerprint, xla_reader
@@ -142,7 +142,7 @@ def _write(
 
 
 def _without_version(submissions: Sequence[Submission]) -> int:
-    return sum(isinstance(each.key, Key) and each.key.version is None for each in submissions)
+    return sum(lacks_version(each.key) for each in submissions)
 
 
 def _respond(receipt: Receipt, stamped_count: int) -> Response:
@@ -150,7 +150,7 @@ def _respond(receipt: Receipt, stamped_count: int) -> Response:
         return {
             "digest": outcome.digest,
             "status": outcome.status,
-            **results.result_fields(outcome.winner.value),
+            **result_fields(outcome.winner.value),
         }
 
     counts = Counter(outcome.status for outcome in receipt.outcomes)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tunecache.client.files import replacing
-from tunecache.core.errors import InvalidInputError, excerpt
-from tunecache.formats.xla_paths import DIRECTORY_FILE
+from tunecache.core.errors import InvalidInputError
+from tunecache.formats.xla_paths import DIRECTORY_FILE, check_served_path
 
 STATE_FOLDER = ".tunecache"
 
@@ -33,8 +33,7 @@ class Synced:
 def sync(root: Path, files: Mapping[str, bytes]) -> Synced:
     """Make the files that are ours in `root` be exactly `files`."""
     for name in files:
-        if not DIRECTORY_FILE.fullmatch(name):
-            raise InvalidInputError(f"the server named a file {excerpt(name)}, which is not one of XLA's.")
+        check_served_path(name)
     state = root / STATE_FOLDER
     state.mkdir(parents=True, exist_ok=True)
     with (state / "lock").open("a") as lock:

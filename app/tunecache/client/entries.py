@@ -8,7 +8,7 @@ from typing import Any
 
 from tunecache.client.answers import Written
 from tunecache.client.connection import Connection
-from tunecache.core.entries import Submission
+from tunecache.core.entries import Submission, result_fields
 from tunecache.core.errors import TooLargeError, TunecacheError
 from tunecache.core.keys import Key
 from tunecache.core.limits import MIB
@@ -35,11 +35,7 @@ def key_fields(key: Key | str) -> Fields:
 
 
 def entry_fields(submission: Submission) -> Fields:
-    value = submission.result.value
-    result = (
-        {"result": value} if isinstance(value, str) else {"result_base64": base64.b64encode(value).decode()}
-    )
-    return {**key_fields(submission.key), **result}
+    return {**key_fields(submission.key), **result_fields(submission.result.value)}
 
 
 def result_of(fields: Fields) -> str | bytes | None:

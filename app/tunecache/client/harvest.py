@@ -12,7 +12,7 @@ from pathlib import Path
 from tunecache.client.mirror import PulledFile
 from tunecache.core.entries import Submission
 from tunecache.core.errors import InvalidInputError
-from tunecache.core.keys import Key, digest_of
+from tunecache.core.keys import Key, digest_of, lacks_version
 from tunecache.core.limits import Limits
 from tunecache.formats.xla_paths import DIRECTORY_FILE, directory_path
 
@@ -89,7 +89,7 @@ def _read(path: Path) -> tuple[list[Submission], bool]:
     try:
         for item in xla_reader.read(data, str(path), Limits(max_keys=sys.maxsize)):
             # A key with no version, from JAX before 0.6, cannot be matched with its file.
-            if isinstance(item, Submission) and (isinstance(item.key, str) or item.key.version is not None):
+            if isinstance(item, Submission) and not lacks_version(item.key):
                 found.append(item)
             else:
                 whole = False

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 from tunecache.client.connection import Connection
 from tunecache.client.files import replacing
-from tunecache.core.errors import TunecacheError, excerpt
-from tunecache.formats.xla_paths import DIRECTORY_FILE
+from tunecache.formats.xla_paths import DIRECTORY_FILE, check_served_path
 
 _FORMAT = 1
 # Our files all bear this time, so that one look at a file tells that XLA has not rewritten it.
@@ -121,8 +120,7 @@ class Mirror:
         if change["file"] is None:
             return
         name, content = change["file"]["path"], base64.b64decode(change["file"]["content_base64"])
-        if not DIRECTORY_FILE.fullmatch(name):
-            raise TunecacheError(f"the server named a file {excerpt(name)}, which is not one of XLA's.")
+        check_served_path(name)
         file = PulledFile(
             change["preferred"], change["sequence"], change["digest"], len(content), zlib.crc32(content)
         )

@@ -9,7 +9,7 @@ from tunecache.client import entries, sources
 from tunecache.client.connection import Connection
 from tunecache.core.entries import Status, Submission
 from tunecache.core.errors import InvalidInputError, first_few
-from tunecache.core.keys import Key, digest_of, stamped
+from tunecache.core.keys import Key, digest_of, lacks_version, stamped
 
 
 def push(
@@ -32,9 +32,7 @@ def push(
     submissions = distinct(found.submissions, version, replace=bool(options.get("replace")))
     receipt = entries.write(connection, list(map(entries.entry_fields, submissions)), options, on_sent)
     counts = Counter(each.status for each in receipt.written)
-    versionless = {
-        each.key for each in found.submissions if isinstance(each.key, Key) and each.key.version is None
-    }
+    versionless = {each.key for each in found.submissions if lacks_version(each.key)}
     return {
         "namespace": connection.namespace,
         "version": receipt.version,
@@ -59,7 +57,7 @@ def distinct(submissions: Sequence[Submission], version: int | None, *, replace:
     kept: dict[tuple[Key | str, str | bytes], Submission] = {}
     for submission in submissions:
         key = submission.key if version is None else stamped(submission.key, version)
-        name = key if isinstance(key, Key) and key.version is None else digest_of(key)
+        name = key if lacks_version(key) else digest_of(key)
         identity = name, "" if replace else submission.result.value
         first = kept.setdefault(identity, Submission(key, submission.result))
         if isinstance(first.key, str):

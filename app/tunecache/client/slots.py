@@ -14,7 +14,6 @@ from pathlib import Path
 class Slot:
     number: int
     path: Path
-    lock: int  # an open file, which the command inherits in case we are killed before it
 
 
 def state_directory(environment: Mapping[str, str]) -> Path:
@@ -42,8 +41,9 @@ def take(state: Path, namespace: str, toolchain: str | None) -> Slot:
         except FileExistsError:
             continue
         if (lock := try_lock(path / "lock", os.O_RDWR | os.O_CREAT)) is not None:
+            # Never closed, and the command inherits it, in case we are killed before the command ends.
             os.set_inheritable(lock, True)
-            return Slot(number, path, lock)
+            return Slot(number, path)
     raise AssertionError
 
 

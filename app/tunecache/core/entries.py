@@ -1,5 +1,6 @@
 """Results, entries, and what becomes of a write."""
 
+import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -21,6 +22,13 @@ class Result:
     def value(self) -> str | bytes:
         """What a reader is given: text wherever there is a text form."""
         return self.text if self.text is not None else self.binary or b""
+
+
+def result_fields(value: str | bytes) -> dict[str, str]:
+    """A result as JSON carries it, to the server and back."""
+    if isinstance(value, str):
+        return {"result": value}
+    return {"result_base64": base64.b64encode(value).decode()}
 
 
 @dataclass(frozen=True, slots=True)

@@ -40,6 +40,10 @@ class Key:
         return base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest())[:43].decode()
 
 
+def lacks_version(key: Key | str) -> bool:
+    return isinstance(key, Key) and key.version is None
+
+
 def stamped(key: Key | str, version: int) -> Key | str:
     """`key` with `version` filled in, unless it has one or is only a digest."""
     if isinstance(key, str) or key.version is not None:

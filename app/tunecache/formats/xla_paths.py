@@ -2,6 +2,7 @@
 
 import re
 
+from tunecache.core.errors import InvalidInputError, excerpt
 from tunecache.core.keys import DIGEST, XLA, Key
 
 # XLA reads a file as text when its name ends so, in lower case, and else as binary.
@@ -14,6 +15,12 @@ TARGET = re.compile(r"(?:(?![0-9a-f]{32}\.pb/)[^./\\\0-\x1f][^/\\\0-\x1f]{0,62}/
 
 CLASSIC_FILE = re.compile(rf"({DIGEST.pattern})\.textproto")
 DIRECTORY_FILE = re.compile(rf"{CLASSIC_FILE.pattern}|{DEVICE_FINGERPRINT.pattern}/{TARGET.pattern}\.pb")
+
+
+def check_served_path(name: str) -> None:
+    """A path that the server gives must not lead out of the cache directory."""
+    if not DIRECTORY_FILE.fullmatch(name):
+        raise InvalidInputError(f"the server named a file {excerpt(name)}, which is not one of XLA's.")
 
 
 def directory_path(digest: str, key: Key | str | None) -> str:
