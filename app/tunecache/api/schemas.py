@@ -54,7 +54,7 @@ class KeyIn(Body):
     device: str | None = None
     hlo: str | None = None
     version: Version | None = Field(None, description="By default, the namespace's version.")
-    kind: str = Field(XLA, description="`xla` or `xla-fingerprint`.")
+    kind: str = Field(XLA, description=f"One of: {', '.join(kinds.NAMES)}.")
     digest: str | None = None
 
     def checked(self, limits: Limits) -> Key | str:
@@ -69,7 +69,9 @@ class KeyIn(Body):
 
 
 class ResultOut(BaseModel):
-    result: str | None = Field(None, description="The result in protobuf's text form.")
+    result: str | None = Field(
+        None, description="In protobuf's text form for XLA, else a JSON object in a string."
+    )
     result_base64: str | None = Field(None, description="In place of `result`, where there is no text form.")
 
 

@@ -31,7 +31,9 @@ class EntryIn(KeyIn):
     """A key or the digest of an `xla` key, with either `result` or `result_base64`."""
 
     result: str | None = Field(
-        None, description="In protobuf's text form.", examples=["gemm { algorithm: 3 }"]
+        None,
+        description="In protobuf's text form for XLA, else a JSON object in a string.",
+        examples=["gemm { algorithm: 3 }"],
     )
     result_base64: str | None = Field(None, description="In protobuf's binary form.")
 

@@ -109,7 +109,7 @@ def key_filters(command: Command) -> Command:
             "--device", multiple=True, help="Only this device. A classic name covers its fingerprint."
         ),
         once("--version", help="Only this key version."),
-        once("--kind", help="Only this kind: xla or xla-fingerprint."),
+        once("--kind", help="Only this kind, such as xla or triton."),
     )
     for option in reversed(options):
         command = option(command)

@@ -8,7 +8,7 @@ from tunecache.core.errors import InvalidInputError, excerpt
 from tunecache.core.keys import Key
 from tunecache.core.limits import Limits
 from tunecache.core.statistics import Group, Reason
-from tunecache.formats import xla, xla_fingerprint
+from tunecache.formats import helion, inductor, triton, xla, xla_fingerprint
 
 
 class Kind(Protocol):
@@ -23,7 +23,13 @@ class Kind(Protocol):
         """Why a key missed, when its hlo is stored with another device or version."""
 
 
-_KINDS: dict[str, Kind] = {xla.NAME: xla, xla_fingerprint.NAME: xla_fingerprint}
+_KINDS: dict[str, Kind] = {
+    xla.NAME: xla,
+    xla_fingerprint.NAME: xla_fingerprint,
+    triton.NAME: triton,
+    inductor.NAME: inductor,
+    helion.NAME: helion,
+}
 NAMES = tuple(_KINDS)
 
 

@@ -1,0 +1,27 @@
+"""The `helion` kind: a result is Helion's `.best_config` file, which has the config as JSON in a string."""
+
+import json
+from functools import partial
+
+from tunecache.core.entries import Result
+from tunecache.core.errors import InvalidInputError
+from tunecache.core.limits import Limits
+from tunecache.formats import records
+from tunecache.formats.records import check_key as check_key
+from tunecache.formats.records import difference as difference
+
+NAME = "helion"
+
+
+def read_result(value: str | bytes, limits: Limits) -> Result:
+    return records.read(value, limits, partial(_check, limits))
+
+
+def config(result: Result) -> str:
+    return records.spelled(json.loads(records.stored(result)["config"]))
+
+
+def _check(limits: Limits, record: records.Record) -> None:
+    if not isinstance(text := record.get("config"), str):
+        raise InvalidInputError("the result needs a config: a string that holds a JSON object.")
+    records.parse("its config", text, limits)
