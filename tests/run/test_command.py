@@ -131,17 +131,17 @@ def test_toolchain_is_that_of_the_commands_own_python(machine, tmp_path):
     bare, ours = {"PATH": "/nowhere"}, {"PATH": "/nowhere", "PYTHONPATH": str(machine.packages)}
     expected = toolchain.Toolchain("cudnn-9.10.0,jaxlib-0.12.1", (0, 12, 1))
     assert (
-        toolchain.detect([sys.executable, "train.py"], ours)()
-        == toolchain.detect([str(script)], ours)()
+        toolchain.detect([sys.executable, "train.py"], ours)().toolchain
+        == toolchain.detect([str(script)], ours)().toolchain
         == expected
     )
     assert (
-        toolchain.detect(["srun", "env", f"PYTHONPATH={machine.packages}", sys.executable], bare)()
+        toolchain.detect(["srun", "env", f"PYTHONPATH={machine.packages}", sys.executable], bare)().toolchain
         == expected
     )
     assert (
-        toolchain.detect([sys.executable], bare)()
-        is toolchain.detect(["uv", "run", sys.executable], ours)()
+        toolchain.detect([sys.executable], bare)().toolchain
+        is toolchain.detect(["uv", "run", sys.executable], ours)().toolchain
         is None
     )
 

@@ -23,6 +23,8 @@ class ChangesQuery(Input):
         None, pattern=r"^[0-9a-f]{32}\.[0-9]{1,18}$", description="From the last answer to the same question."
     )
     device: list[str] = Field([], description="Only these devices, and entries known by digest alone.")
+    kind: str | None = Field(None, description="Only this kind. By default, XLA's two.")
+    version: str | None = Field(None, description="Only this version, and entries known by digest alone.")
     toolchain: str | None = Field(None, description="Decides `preferred`.")
     snapshot: str | None = Field(None, description="Stop at this pinned snapshot.")
     limit: int = Field(2000, ge=1, le=10_000, description="New entries in one answer.")
@@ -64,7 +66,7 @@ async def list_changes(
         cache.database,
         name,
         changes.Cursor(epoch, int(sequence)) if epoch else None,
-        checked(Selection(devices=query.device)),
+        checked(Selection(devices=query.device, version=query.version, kind=query.kind)),
         toolchain=check_toolchain(query.toolchain),
         snapshot=query.snapshot,
         limit=query.limit,

@@ -38,6 +38,7 @@ class LookupIn(Body):
     warm: bool = Field(
         False, description="Count this apart from the hit rate, as for a job that warms the cache."
     )
+    counted: bool = Field(True, description="False if you report these keys yourself, with `POST /usage`.")
 
 
 class LookupResult(ResultOut):
@@ -105,7 +106,8 @@ async def lookup(
         claim["claim_id"] = holder = check_name("claim_id", body.claim_id or secrets.token_hex(16))
         found, claimed = await claims.lookup(cache, name, keys, holder, body.claim_seconds)
         missing, pending = b"claimed", set(found.digests) - found.hits.keys() - claimed
-    cache.counting.lookup(source, keys, found, warm=body.warm, pending=pending)
+    if body.counted:
+        cache.counting.lookup(source, keys, found, warm=body.warm, pending=pending)
 
     def absent(digest: str) -> bytes:
         return b'{"digest":"%b","status":"%b"}' % (

@@ -56,11 +56,6 @@ def run(command: tuple[str, ...], label: tuple[str, ...], as_json: bool, **given
     Trouble with the cache is a warning, and the command runs anyway. Its exit status becomes ours.
     """
     gc.disable()  # What we make is needed until the end, so a search for garbage would find none.
-    from tunecache.client import child, toolchain
-
-    detected = toolchain.detect(command, os.environ)  # It goes on while the rest is imported.
-    from tunecache.client.run import Options, Run
-
     if given["offline"] and given["snapshot"] is not None:
         raise click.UsageError("--snapshot needs the server, so it cannot go with --offline.")
     if given["frozen"] and given["warm"]:
@@ -70,12 +65,16 @@ def run(command: tuple[str, ...], label: tuple[str, ...], as_json: bool, **given
         given |= {"labels": parse_labels(label), "toolchain": check_toolchain(given["toolchain"])}
     except TunecacheError as error:
         raise click.UsageError(str(error)) from None
-    chosen = Options(**given)
+    from tunecache.client import child, toolchain
+
     try:
-        cache = Run(detected(), chosen, _say)
+        detected = toolchain.detect(command, os.environ)  # It goes on while the rest is imported.
+        from tunecache.client.run import Options, Run
+
+        cache = Run(detected(), Options(**given), _say)
         settings = cache.prepare()
     except Exception as error:  # Not even a fault of ours may fail a build.
-        if _give_up(error, "The command runs without the cache.", strict=chosen.strict):
+        if _give_up(error, "The command runs without the cache.", strict=given["strict"]):
             raise SystemExit(_OUR_FAILURE) from None
         cache, settings = None, {}
 
@@ -90,9 +89,9 @@ def run(command: tuple[str, ...], label: tuple[str, ...], as_json: bool, **given
         if cache:
             summary = cache.finish()
             _report(summary, as_json=as_json)
-            failed = chosen.frozen and summary.to_share > 0
+            failed = given["frozen"] and summary.to_share > 0
     except (Exception, KeyboardInterrupt) as error:
-        failed = _give_up(error, "New results may not have been shared.", strict=chosen.strict)
+        failed = _give_up(error, "New results may not have been shared.", strict=given["strict"])
     child.end_like(status or _OUR_FAILURE * failed)
 
 
@@ -113,8 +112,10 @@ def _give_up(error: BaseException, consequence: str, *, strict: bool) -> bool:
 
 def _report(summary: "Summary", *, as_json: bool) -> None:
     if as_json:
-        shared = summary.to_share if summary.fate == "shared" else 0
-        _say(json.dumps({"reused": summary.reused, "tuned": summary.tuned, "shared": shared}), prefix="")
+        _say(
+            json.dumps({"reused": summary.reused, "tuned": summary.tuned, "shared": summary.shared}),
+            prefix="",
+        )
         return
     reused = "reuse unknown (no dump from XLA)" if summary.reused is None else f"{summary.reused} reused"
     others = f" (and {summary.to_share - summary.tuned} from other ranks)" * (

@@ -25,7 +25,8 @@ class Finding(NamedTuple):
 
 
 def examine(url: str, namespace: str, command: Sequence[str]) -> Iterator[Finding]:
-    found = toolchain.detect(command, os.environ)()
+    installed = toolchain.detect(command, os.environ)()
+    found = installed.toolchain
     kind = found.default_kind if found else None
     try:
         flags = xla_flags.UserFlags(os.environ)
@@ -45,9 +46,15 @@ def examine(url: str, namespace: str, command: Sequence[str]) -> Iterator[Findin
         yield Finding("jax", "ok", f"the toolchain is {found.tag}, whose entries are of kind {kind}.")
     elif command and not shutil.which(command[0]):
         yield Finding("jax", "error", f"there is no command {command[0]}.")
-    else:
+    elif not installed.plugins:
         advice = "Activate its environment, or name its Python: tunecache doctor -- PATH/bin/python."
         yield Finding("jax", "warning", f"no JAX was found. {advice}")
+    if installed.complaint:
+        yield Finding("plugins", "warning", installed.complaint)
+    elif installed.plugins:
+        yield Finding(
+            "plugins", "ok", f"`tunecache run` can share the results of {', '.join(installed.plugins)}."
+        )
     yield from settings or [Finding("settings", "ok", "nothing in XLA_FLAGS clashes.")]
 
 

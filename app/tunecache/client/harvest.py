@@ -3,56 +3,24 @@
 The dump holds all that XLA used: hits, new results, and in a multi-process job those of the other ranks.
 """
 
-import json
 import sys
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
 from pathlib import Path
 
-from tunecache.client.entries import Fields, key_fields
 from tunecache.client.mirror import PulledFile
 from tunecache.core.entries import Submission
 from tunecache.core.errors import InvalidInputError
 from tunecache.core.keys import Key, digest_of, lacks_version
-from tunecache.core.limits import MIB, Limits
+from tunecache.core.limits import Limits
 from tunecache.formats.xla_paths import DIRECTORY_FILE, directory_path
-
-_MAX_MISSED = 1000
-_MAX_MISSED_BYTES = 2 * MIB
 
 
 @dataclass(slots=True)
 class Harvest:
-    reused: list[Submission] | None = None  # None where there is no dump to tell
-    tuned: list[Submission] = field(default_factory=list)
+    reused: list[Key | str] | None = None  # None where there is no dump to tell
+    tuned: list[Key | str] = field(default_factory=list)
     to_share: list[Submission] = field(default_factory=list)
-
-    def counts(self) -> list[dict[str, object]]:
-        """Hits and misses by kind, device and version, as `POST /usage` takes them."""
-        hits, misses = (Counter(map(_group, each)) for each in (self.reused or (), self.tuned))
-        return [
-            {
-                "kind": group[0],
-                "device": group[1],
-                "version": group[2],
-                "hits": hits[group],
-                "misses": misses[group],
-            }
-            for group in hits + misses
-        ]
-
-    def missed(self) -> list[Fields]:
-        """As many of the tuned keys as a report should carry, so that the server can say why they missed."""
-        keys = [key_fields(each.key) for each in self.tuned[:_MAX_MISSED]]
-        sizes = accumulate(len(json.dumps(key)) for key in keys)
-        return [key for key, size in zip(keys, sizes, strict=True) if size <= _MAX_MISSED_BYTES]
-
-
-def _group(submission: Submission) -> tuple[str, str | None, int | str | None]:
-    key = submission.key
-    return (key.kind, key.device, key.version) if isinstance(key, Key) else (submission.kind, None, None)
 
 
 def gather(
@@ -78,13 +46,12 @@ def gather(
         if digest in new:
             new[digest] = Submission(each.key, new[digest].result)
         elif file and file.digest == digest:
-            reused[digest] = each
+            reused[digest] = each.key
         else:
             only_dumped[digest] = each
     to_share = [*new.values(), *only_dumped.values()]
-    return Harvest(
-        list(reused.values()) if whole else None, list(new.values()) if multi_process else to_share, to_share
-    )
+    tuned = [each.key for each in (new.values() if multi_process else to_share)]
+    return Harvest(list(reused.values()) if whole else None, tuned, to_share)
 
 
 def _read(path: Path) -> tuple[list[Submission], bool]:

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from tunecache.client import harvest, jobs, pull, slots, toolchain, xla_flags
+from tunecache.client import harvest, jobs, journal, pull, slots, toolchain, usage, xla_flags
 from tunecache.client.connection import Connection
 from tunecache.client.files import replacing
 from tunecache.client.harvest import Harvest
@@ -19,7 +19,7 @@ from tunecache.client.outbox import Job, Outbox
 from tunecache.core.errors import InvalidInputError, TunecacheError, UnavailableError
 from tunecache.core.names import check_name
 
-_OLDEST_REPORT_SECONDS = 30 * 24 * 3600
+_MAX_WARNINGS = 3  # of the plugins
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,15 +42,14 @@ class Summary:
     reused: int | None
     tuned: int
     to_share: int
-    fate: str  # of those: an outbox's `Fate`, "waiting" or "frozen"
+    shared: int
+    fate: str  # of the last to go up: an outbox's `Fate`, "waiting" or "frozen"
 
 
 class Run:
     """One command's use of a slot. Trouble that leaves the slot usable is a warning, unless strict."""
 
-    def __init__(
-        self, detected: toolchain.Toolchain | None, options: Options, say: Callable[[str], None]
-    ) -> None:
+    def __init__(self, installed: toolchain.Installed, options: Options, say: Callable[[str], None]) -> None:
         self._options, self._say = options, say
         self._warned = False
         self._server: Connection | None = None
@@ -60,8 +59,8 @@ class Run:
             if clash.defeats_the_cache and (options.strict or not self._user_flags.allows_our_directory):
                 raise InvalidInputError(f"{clash.message} Remove it.")
             say(clash.message)
-        self._detected = detected
-        self._toolchain = options.toolchain or (self._detected.tag if self._detected else None)
+        self._installed = installed
+        self._toolchain = options.toolchain or (installed.toolchain.tag if installed.toolchain else None)
         self._multi_process = jobs.is_multi_process(os.environ) or options.snapshot is not None
         state, namespace = slots.state_directory(os.environ), check_name("namespace", options.namespace)
         self._slot = slots.take(state, namespace, self._toolchain)
@@ -101,6 +100,7 @@ class Run:
         # If we are killed, the slot's next run shares the results. It also proves that the disk takes writes.
         with replacing(self._job_file) as file:
             file.write(json.dumps(None if options.frozen else asdict(self._job)).encode())
+        settings |= self._plugin_settings()
         self._mirror.seal()
         self._advise()
         return settings
@@ -108,30 +108,60 @@ class Run:
     def finish(self) -> Summary:
         """Share what the command tuned, whether or not it succeeded, and report its usage."""
         options, job = self._options, self._job
-        found = self._collect(job, keep=not options.frozen)
+        of_xla, events = self._collect(job, keep=not options.frozen)
+        of_plugins = journal.harvest(events)
+        for warning in list(dict.fromkeys(each.text for each in events if each.name == "warning"))[
+            :_MAX_WARNINGS
+        ]:
+            self._say(f"warning: {warning}")
+        waiting = len(of_xla.to_share) + len(of_plugins.to_share)
+        fate = self._share() if waiting else "shared"
+        uses_plugins = (
+            of_plugins.reused or of_plugins.tuned or (self._installed.plugins and not self._toolchain)
+        )
+        if uses_plugins and of_xla.reused is None and not of_xla.tuned:
+            of_xla.reused = []  # There is no sign that XLA ran.
+        else:
+            self._report(of_xla, job.id)
+        if uses_plugins:
+            self._report(of_plugins, f"{job.id}-plugins")
+        if failure := next((each.text for each in events if each.name == "failure"), None):
+            with self._tolerating(""):
+                raise TunecacheError(failure)
+        to_share = len(of_xla.to_share) + len(of_plugins.tuned)
+        return Summary(
+            None if of_xla.reused is None else len(of_xla.reused) + len(of_plugins.reused or ()),
+            len(of_xla.tuned) + len(of_plugins.tuned),
+            to_share,
+            to_share - waiting * (fate != "shared"),
+            fate,
+        )
+
+    def _share(self) -> str:
+        """Send this job's results, and return their fate."""
+        options = self._options
         fate = "frozen" if options.frozen else "waiting"
-        if found.to_share and not (options.frozen or options.offline):
+        if not (options.frozen or options.offline):
             self._reachable = True
             with self._tolerating("New results go up on a later run."):
-                fate = self._outbox.send(self._connection(), job.id)
-            if fate == "shared" and not options.snapshot:
-                with suppress(TunecacheError):
-                    self._sync()  # brings the winners, which may be other writers'
-        if self._reachable:
-            report = {
-                "id": job.id,
-                "warm": options.warm,
-                "hits_known": found.reused is not None,
-                "counts": found.counts(),
-                # With an empty directory, the keys say nothing about the cache.
-                "missed": found.missed() if self._synced and not options.warm else [],
-                "age_seconds": min(max(time.time() - job.started_at, 0), _OLDEST_REPORT_SECONDS),
-                "labels": job.labels,
-            }
+                fate = self._outbox.send(self._connection(), self._job.id)
+        if fate == "shared" and not options.snapshot:
             with suppress(TunecacheError):
-                self._connection().call("POST", "usage", body=json.dumps(report).encode())
-        reused = None if found.reused is None else len(found.reused)
-        return Summary(reused, len(found.tuned), len(found.to_share), fate)
+                self._sync()  # brings the winners, which may be other writers'
+        return fate
+
+    def _report(self, found: Harvest, id: str) -> None:
+        if self._reachable:
+            with suppress(TunecacheError):
+                usage.report(
+                    self._connection(),
+                    found,
+                    id=id,
+                    started_at=self._job.started_at,
+                    labels=self._job.labels,
+                    warm=self._options.warm,
+                    saw_the_cache=self._synced,
+                )
 
     def _connection(self) -> Connection:
         options = self._options
@@ -157,7 +187,7 @@ class Run:
             if self._options.strict:
                 raise
             self._reachable &= not isinstance(error, UnavailableError)
-            self._warn(f"{error} {consequence}")
+            self._warn(f"{error} {consequence}".rstrip())
 
     def _warn(self, message: str) -> None:
         if not self._warned:
@@ -184,21 +214,27 @@ class Run:
         except (FileNotFoundError, ValueError, TypeError):
             return None
 
-    def _collect(self, job: Job | None, *, keep: bool = True) -> Harvest:
-        """Move what `job` tuned to the outbox, and leave only pulled files in the directory."""
-        written, found = self._mirror.survey(), Harvest()
+    def _collect(self, job: Job | None, *, keep: bool = True) -> tuple[Harvest, list[journal.Event]]:
+        """Move what `job` tuned to the outbox, and leave only pulled files in the directory.
+
+        Returns what XLA did, and what the plugins did.
+        """
+        written, found, events = self._mirror.survey(), Harvest(), []
         if job:
             dump = Path(job.dump) if job.dump else None
             found = harvest.gather(
                 self._mirror.directory, written, self._mirror.intact, dump, multi_process=job.multi_process
             )
-            if keep and found.to_share:
-                self._outbox.add(job, found.to_share)
+            events = list(journal.read(self._journal(job)))
+            if keep and (results := found.to_share + journal.harvest(events).to_share):
+                self._outbox.add(job, results)
             if dump:
                 dump.unlink(missing_ok=True)
+        for each in self._slot.path.glob("*.journal"):
+            each.unlink()
         self._job_file.unlink(missing_ok=True)
         self._mirror.tidy(written)
-        return found
+        return found, events
 
     def _outputs_directory(self) -> Path:
         """Bazel sets the variable for its own use, so we keep to its directory unless another run has it."""
@@ -214,7 +250,7 @@ class Run:
         off = {"JAX_ENABLE_COMPILATION_CACHE": "false"}
         if self._options.frozen:
             return off
-        jax = self._detected.jax if self._detected else None
+        jax = self._installed.toolchain.jax if self._installed.toolchain else None
         if (self._multi_process or self._slot.number) and xla_flags.directory_enters_jax_key(
             self._mirror.directory, jax
         ):
@@ -222,14 +258,42 @@ class Run:
             return off
         return {}
 
+    def _plugin_settings(self) -> dict[str, str]:
+        """Whatever was detected, since the command may start Pythons that we cannot see."""
+        options, job = self._options, self._job
+        if options.offline:
+            return {"TUNECACHE_PLUGINS": "none"}
+        self._journal(job).touch(0o600)
+        briefing = journal.Briefing(
+            options.url,
+            options.namespace,
+            options.timeout,
+            job.labels,
+            str(self._journal(job)),
+            self._synced,
+            job.epoch,
+            options.snapshot,
+            options.frozen,
+        )
+        return {
+            "TUNECACHE_PLUGINS": os.environ.get("TUNECACHE_PLUGINS") or "all",
+            journal.BRIEFING_VARIABLE: json.dumps(asdict(briefing)),
+        }
+
+    def _journal(self, job: Job) -> Path:
+        return self._slot.path / f"{job.id}.journal"
+
     def _advise(self) -> None:
-        options = self._options
-        if (options.devices or options.frozen) and not (self._mirror.intact or self._warned):
+        options, installed = self._options, self._installed
+        if installed.complaint and not os.environ.get("TUNECACHE_PLUGINS"):
+            self._say(installed.complaint)
+        only_plugins = self._toolchain is None and installed.plugins
+        if (options.devices or options.frozen) and not (self._mirror.intact or self._warned or only_plugins):
             wanted = " for that --device, which must be named as `tunecache ls` shows it" * bool(
                 options.devices
             )
             self._say(f"there are no entries from namespace {options.namespace}{wanted}.")
-        if self._toolchain is None:
+        if self._toolchain is None and not only_plugins:
             self._say("found no JAX in the command's environment. If it uses one, name it with --toolchain.")
         if self._multi_process and self._options.snapshot is None:
             self._say("this job has several processes. Pass --snapshot JOB_ID to give all the same entries.")

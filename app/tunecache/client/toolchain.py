@@ -1,4 +1,4 @@
-"""Finds out which JAX a command will use, without importing it."""
+"""Finds out which JAX and which other frameworks a command will use, without importing them."""
 
 import os
 import re
@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +35,7 @@ _LAUNCHERS = {
 _PACKAGE = re.compile(
     r"(?:(jaxlib|jax_(?:cuda|rocm)\d+_pjrt)|nvidia_(cudnn|cublas|cuda_nvcc)(?:_cu\d+)?)-([\w.+]{1,30})\.dist-info"
 )
+_PLUGINS = {"triton": "triton", "torch": "inductor", "helion": "helion"}  # by the package that each serves
 _ASK_SECONDS = 2
 
 
@@ -47,23 +49,41 @@ class Toolchain:
         return "xla-fingerprint" if self.jax >= (0, 11, 2) else "xla"
 
 
-def detect(command: Sequence[str], environment: Mapping[str, str]) -> Callable[[], Toolchain | None]:
+@dataclass(frozen=True, slots=True)
+class Installed:
+    toolchain: Toolchain | None
+    plugins: tuple[str, ...]  # whose frameworks are there
+    has_tunecache: bool  # without which no plugin starts
+
+    @property
+    def complaint(self) -> str | None:
+        if self.plugins and not self.has_tunecache:
+            names = ", ".join(self.plugins)
+            return f"to share the results of {names}, install tunecache in the command's environment."
+        return None
+
+
+def detect(command: Sequence[str], environment: Mapping[str, str]) -> Callable[[], Installed]:
     """Starts asking the command's Python, and gives a function that waits for the answer."""
     environment = dict(environment)
     python = _python_of(command, environment)
     asking = _ask_for_import_path(python, environment) if python else None
-    return lambda: _toolchain_in(_import_path(asking) if asking else ())
+    return lambda: _installed_in(_import_path(asking) if asking else ())
 
 
-def _toolchain_in(folders: Iterable[str]) -> Toolchain | None:
-    versions: dict[str, str] = {}
+def _installed_in(folders: Iterable[str]) -> Installed:
+    names: list[str] = []
     for folder in folders:
-        try:
-            names = sorted(os.listdir(folder or "."))  # noqa: PTH208
-        except OSError:
-            continue
-        for package in filter(None, map(_PACKAGE.fullmatch, names)):
-            versions.setdefault(package[1] or package[2], package[3])
+        with suppress(OSError):
+            names += sorted(os.listdir(folder or "."))  # noqa: PTH208
+    plugins = tuple(plugin for package, plugin in _PLUGINS.items() if package in names)
+    return Installed(_toolchain_of(names), plugins, "tunecache.pth" in names)
+
+
+def _toolchain_of(names: Iterable[str]) -> Toolchain | None:
+    versions: dict[str, str] = {}
+    for package in filter(None, map(_PACKAGE.fullmatch, names)):
+        versions.setdefault(package[1] or package[2], package[3])
     if "jaxlib" not in versions:
         return None
     tag = ",".join(f"{name}-{version}" for name, version in sorted(versions.items()))

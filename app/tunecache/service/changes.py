@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 from tunecache.core.entries import Selection
 from tunecache.core.namespaces import Namespace
+from tunecache.formats import xla_writer
 from tunecache.service import snapshots
-from tunecache.store import changes, exports, namespaces
+from tunecache.store import changes, exports, namespaces, pages
 from tunecache.store.changes import Change as Change
 from tunecache.store.database import Database
 
@@ -51,15 +52,22 @@ async def since(
         if cursor and (cursor.epoch != namespace.epoch or cursor.sequence > head):
             cursor = None
         after = max(cursor.sequence if cursor else 0, namespace.bumped_at_sequence)
-        last, found = min(head, after + _MAX_SPAN), []
-        if last > after:
-            selection = replace(selection, include_digest_only=True, as_of=head)
+        selection = replace(selection, as_of=head)
+        if after >= head:
+            last, found = head, []
+        elif selection.kind in (None, *xla_writer.KINDS):
+            selection = replace(selection, include_digest_only=True)
+            span = range(after + 1, min(head, after + _MAX_SPAN) + 1)
             found = await changes.written(
-                connection, namespace, selection, toolchain, range(after + 1, last + 1), limit
+                connection, namespace, selection, toolchain, span, xla_writer.KINDS, limit
             )
-            last = found[-1].sequence if len(found) == limit else last
+            last = found[-1].sequence if len(found) == limit else span[-1]
             if toolchain and cursor:
                 found += await changes.newly_preferred(
                     connection, namespace, selection, toolchain, range(after + 1, last + 1)
                 )
+        else:
+            # These may be a few among millions, and a process waits for them: a page finds them at once.
+            page, end = await pages.read(connection, namespace, pages.PageRequest(selection, limit, after))
+            last, found = end or head, [Change(sequence, False, entry) for sequence, entry in page.items()]
     return Changes(namespace, cursor is None, found, Cursor(namespace.epoch, last), last < head, known)

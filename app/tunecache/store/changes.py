@@ -1,5 +1,6 @@
 """Queries on what was written between two sequence numbers."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -31,9 +32,10 @@ async def written(
     selection: Selection,
     toolchain: str | None,
     span: range,
+    kinds: Collection[str],
     limit: int,
 ) -> list[Change]:
-    within = entries.c.sequence.between(span.start, span.stop - 1)
+    within = entries.c.sequence.between(span.start, span.stop - 1) & entries.c.kind.in_(kinds)
     return await _find(
         connection, selections.valid(connection, namespace, selection) & within, selection, toolchain, limit
     )

@@ -1,0 +1,1 @@
+"""Adapters that share the tuning results of Triton, Inductor and Helion."""

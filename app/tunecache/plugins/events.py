@@ -1,0 +1,57 @@
+"""Where the plugins' events go: to the journal under `run`, else to the log and the next usage report."""
+
+import json
+import logging
+import os
+import socket
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from functools import cache
+
+from tunecache.client import jobs, journal
+from tunecache.client.journal import Briefing, Event
+from tunecache.core.errors import TunecacheError
+from tunecache.core.names import DEFAULT_NAMESPACE, DEFAULT_URL
+
+unreported = deque[Event]()
+os.register_at_fork(after_in_child=unreported.clear)
+
+
+@cache
+def briefing() -> Briefing:
+    if given := os.environ.get(journal.BRIEFING_VARIABLE):
+        # `run` may be of another release than the command's tunecache.
+        known = {each.name for each in fields(Briefing)}
+        return Briefing(**{name: value for name, value in json.loads(given).items() if name in known})
+    return Briefing(
+        os.environ.get("TUNECACHE_URL") or DEFAULT_URL,
+        os.environ.get("TUNECACHE_NAMESPACE") or DEFAULT_NAMESPACE,
+        labels=jobs.labels({}, os.environ, socket.gethostname()),
+    )
+
+
+def record(event: Event) -> None:
+    if path := briefing().journal:
+        journal.append(path, event)
+    elif event.key:
+        unreported.append(event)
+    else:
+        logging.getLogger("tunecache").warning("tunecache: %s", event.text)
+
+
+@cache
+def warn(message: str) -> None:
+    """Once for each message."""
+    record(Event("warning", text=message))
+
+
+@contextmanager
+def guarded() -> Iterator[None]:
+    """Nothing that goes wrong in a plugin may reach the user's code."""
+    try:
+        yield
+    except Exception as error:
+        cause = str(error) if isinstance(error, TunecacheError) else f"{error!r}."
+        warn(f"a kernel is tuned without the cache: {cause}")

@@ -1,0 +1,164 @@
+"""A process's line to the cache. After one failure it is dead, so that an outage costs one timeout."""
+
+import os
+import secrets
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
+from multiprocessing.util import Finalize
+
+from tunecache.client import entries, journal, usage
+from tunecache.client.answers import Written
+from tunecache.client.connection import Connection
+from tunecache.client.journal import Event
+from tunecache.core.entries import Result, Submission
+from tunecache.core.errors import PreconditionError, TunecacheError, UnavailableError
+from tunecache.core.keys import Key
+from tunecache.core.statistics import Group
+from tunecache.plugins import events
+from tunecache.plugins.prefetch import Prefetch
+
+_FLUSH_SECONDS = 5
+_SETTLING_SECONDS = 60  # how long a kernel may take to improve on a draft
+
+
+class Fleet:
+    def __init__(self) -> None:
+        self._briefing = briefing = events.briefing()
+        self._connection = Connection(
+            briefing.url,
+            namespace=briefing.namespace,
+            token=os.environ.get("TUNECACHE_TOKEN"),
+            timeout=briefing.timeout,
+        )
+        self._reads, self._writes = briefing.reachable, not briefing.frozen
+        self._epoch = briefing.epoch  # What is tuned goes up only while the first epoch seen lasts.
+        self._copies: dict[Group, Prefetch] = {}
+        self._counted: set[Key] = set()
+        self._start_afresh()
+        os.register_at_fork(after_in_child=self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        """A child has none of its parent's threads, and leaves the parent's drafts to it."""
+        self._lock = threading.RLock()
+        self._drafts: dict[Key, Result] = {}
+        self._drafted_at = 0.0
+        self._timer: threading.Timer | None = None
+        self._at_exit: Finalize | None = None
+        self._since = time.time()
+
+    def prefetch(self, group: Group) -> None:
+        with self._trying():
+            self._copy(group)
+
+    def get(self, key: Key) -> str | None:
+        with self._trying():
+            copy = self._copy(Group.of(key))
+            result = copy.get(key) if copy else None
+            if result is not None and key not in self._counted:
+                self._record(Event("reused", key))
+            return result
+        return None
+
+    def put(self, key: Key, result: Result) -> Written | None:
+        """The winner, unless the result could not be shared."""
+        with self._trying():
+            self._record(Event("tuned", key, result.text))
+            return next(iter(self._write({key: result})), None)
+        return None
+
+    def put_draft(self, key: Key, result: Result) -> None:
+        """For a result that a better one may follow. The first to go up would win, so it waits."""
+        with self._lock:
+            self._record(Event("tuned", key, result.text))
+            self._drafts.pop(key, None)
+            self._drafts[key], self._drafted_at = result, time.monotonic()
+            self._flush_soon()
+
+    @contextmanager
+    def _trying(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except TunecacheError as error:
+                self._reads = False
+                events.record(Event("failure", text=f"{error} Kernels are tuned without the cache."))
+
+    def _copy(self, group: Group) -> Prefetch | None:
+        if not self._reads:
+            return None
+        if group not in self._copies:
+            self._copies[group] = Prefetch(self._connection, group, self._briefing.snapshot)
+        self._epoch = self._epoch or self._copies[group].epoch
+        return self._copies[group]
+
+    def _write(self, results: Mapping[Key, Result]) -> list[Written]:
+        if not (results and self._reads and self._writes) or self._connection.is_read_only():
+            return []
+        fields = [entries.entry_fields(Submission(key, result)) for key, result in results.items()]
+        try:
+            # An empty write makes the namespace, so that there is an epoch.
+            self._epoch = self._epoch or entries.write(self._connection, [], {}).epoch
+            options = {"if_epoch": self._epoch, "labels": self._briefing.labels}
+            receipt = entries.write(self._connection, fields, options)
+        except UnavailableError:
+            raise
+        except TunecacheError as error:
+            # A server that takes no writes still serves. `run` tries them again, and says what came of it.
+            self._writes = False
+            if not self._briefing.journal:
+                outdated = isinstance(error, PreconditionError)
+                cause = "entries were invalidated after this process began." if outdated else error
+                events.warn(f"{cause} What it tunes is not shared.")
+            return []
+        for key, written in zip(results, receipt.written, strict=True):
+            self._record(Event("shared", key))
+            if copy := self._copies.get(Group.of(key)):
+                copy.note(receipt.epoch, written.digest, str(written.result))
+        return receipt.written
+
+    def _record(self, event: Event) -> None:
+        if event.key:
+            self._counted.add(event.key)
+        events.record(event)
+        if events.unreported:
+            self._flush_soon()
+
+    def _flush_soon(self) -> None:
+        # Unlike `atexit`, this also runs in the children of `multiprocessing`.
+        self._at_exit = self._at_exit or Finalize(None, self._flush, (0,), exitpriority=0)
+        if self._timer is None:
+            self._timer = threading.Timer(_FLUSH_SECONDS, self._flush_and_go_on)
+            self._timer.daemon = True
+            with suppress(RuntimeError):  # No thread starts while Python exits.
+                self._timer.start()
+
+    def _flush_and_go_on(self) -> None:
+        with self._lock:
+            self._flush(_SETTLING_SECONDS)
+            self._timer = None
+            if self._drafts:
+                self._flush_soon()
+
+    def _flush(self, settling_seconds: float) -> None:
+        """Kernels are tuned one after another, so only the last draft can still be improved on."""
+        with events.guarded(), self._trying():
+            unsettled = time.monotonic() < self._drafted_at + settling_seconds
+            settled = list(self._drafts)[: -1 if unsettled else None]
+            self._write({key: self._drafts.pop(key) for key in settled})
+            self._report()
+
+    def _report(self) -> None:
+        found = journal.harvest(events.unreported)
+        events.unreported.clear()
+        started_at, self._since = self._since, time.time()
+        if self._reads and (found.reused or found.tuned):
+            labels = self._briefing.labels
+            usage.report(
+                self._connection, found, id=secrets.token_hex(16), started_at=started_at, labels=labels
+            )
+
+
+the_fleet = cache(Fleet)

@@ -1,0 +1,67 @@
+"""Shares the best configs of PyTorch Inductor's kernels, through hooks that PyTorch keeps private."""
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch._inductor.remote_cache import RemoteAutotuneCache, RemoteCacheBackend
+from torch._inductor.runtime.autotune_cache import AutotuneCache
+from torch._inductor.triton_bundler import TritonBundler
+
+from tunecache.core.keys import Key
+from tunecache.core.limits import Limits
+from tunecache.core.statistics import Group
+from tunecache.formats import inductor as kind
+from tunecache.plugins import events, keys
+from tunecache.plugins.fleet import the_fleet
+
+_create = AutotuneCache.create
+_put_static_autotuner = TritonBundler.put_static_autotuner
+
+
+class Backend(RemoteCacheBackend):
+    """Inductor makes one for each kernel, in the worker that compiles it and in the process that times it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        with events.guarded():
+            # The process that times never asks, and must still know the epoch before it begins.
+            the_fleet().prefetch(Group.of(_key("any")))
+
+    def _get(self, key: str) -> bytes | None:
+        with events.guarded():
+            if (result := the_fleet().get(_key(key))) is not None:
+                return result.encode()
+        return None
+
+    def _put(self, key: str, data: bytes) -> None:
+        with events.guarded():
+            # Inductor saves again after coordinate descent, and after tuning a combo kernel's parts.
+            the_fleet().put_draft(_key(key), kind.read_result(data, Limits()))
+
+
+def _key(key: str) -> Key:
+    return keys.key_for(kind.NAME, _device(), str(torch.__version__), key)
+
+
+_device = cache(keys.visible_devices)
+
+
+def turn_on() -> None:
+    if RemoteAutotuneCache.backend_override_cls is None:
+        RemoteAutotuneCache.backend_override_cls = Backend
+        AutotuneCache.create = staticmethod(_create_for_the_fleet)
+        TritonBundler.put_static_autotuner = staticmethod(_bundle_unless_narrowed)
+
+
+def _create_for_the_fleet(inductor_meta: dict[str, Any], *rest: Any, **options: Any) -> Any:
+    """Inductor reads its local files first, and they would outlive a bump."""
+    if inductor_meta.get("autotune_remote_cache") is not False and inductor_meta.get("backend_hash"):
+        inductor_meta = inductor_meta | {"autotune_remote_cache": True, "autotune_local_cache": False}
+    return _create(inductor_meta, *rest, **options)
+
+
+def _bundle_unless_narrowed(key: str, kernel: Any) -> None:
+    """A kernel that hit has one config left. From the graph cache, it would never ask again."""
+    if (getattr(kernel, "autotune_cache_info", None) or {}).get("autotune_cache_state") != "hit":
+        _put_static_autotuner(key, kernel)
