@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2
 
-.PHONY: install serve test test-xla test-packaging bench faults lint constraints
+.PHONY: install serve test test-xla test-frameworks test-packaging bench faults lint constraints
 
 install: .venv/.installed
 
@@ -17,6 +17,11 @@ test-xla: .venv/.installed-dev
 	scripts/install-test-servers
 	for release in 0.10.2 0.11.2 0.12.1; do scripts/xla-env $$release || exit; done
 	JAX_PLATFORMS=cpu $(PYTEST) -m xla $(ARGS)
+
+test-frameworks: .venv/.installed-dev
+	PYTHON=$(PYTHON) scripts/frameworks-env
+	scripts/onednn-env
+	JAX_PLATFORMS=cpu $(PYTEST) -m frameworks $(ARGS)
 
 test-packaging: .venv/.installed-dev
 	scripts/install-test-servers

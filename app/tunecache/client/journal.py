@@ -15,7 +15,7 @@ from tunecache.client.harvest import Harvest
 from tunecache.core.entries import Result, Submission
 from tunecache.core.keys import Key
 
-BRIEFING_VARIABLE = "TUNECACHE_JOB"
+BRIEFING_VARIABLE = "TUNECACHE_BRIEFING"
 
 # A `failure` is the cache's, and so an error in a strict run. A `warning` is about one kernel or framework.
 EventName = Literal["reused", "tuned", "shared", "warning", "failure"]

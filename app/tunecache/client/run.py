@@ -151,8 +151,8 @@ class Run:
         return fate
 
     def _report(self, found: Harvest, id: str) -> None:
-        if self._reachable:
-            with suppress(TunecacheError):
+        try:
+            if self._reachable:
                 usage.report(
                     self._connection(),
                     found,
@@ -162,6 +162,8 @@ class Run:
                     warm=self._options.warm,
                     saw_the_cache=self._synced,
                 )
+        except TunecacheError:
+            self._reachable = False
 
     def _connection(self) -> Connection:
         options = self._options

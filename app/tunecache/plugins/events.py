@@ -6,7 +6,7 @@ import os
 import socket
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from functools import cache
 
@@ -21,10 +21,10 @@ os.register_at_fork(after_in_child=unreported.clear)
 
 @cache
 def briefing() -> Briefing:
-    if given := os.environ.get(journal.BRIEFING_VARIABLE):
+    with suppress(KeyError, ValueError, TypeError):
+        given = json.loads(os.environ[journal.BRIEFING_VARIABLE])
         # `run` may be of another release than the command's tunecache.
-        known = {each.name for each in fields(Briefing)}
-        return Briefing(**{name: value for name, value in json.loads(given).items() if name in known})
+        return Briefing(**{each.name: given[each.name] for each in fields(Briefing) if each.name in given})
     return Briefing(
         os.environ.get("TUNECACHE_URL") or DEFAULT_URL,
         os.environ.get("TUNECACHE_NAMESPACE") or DEFAULT_NAMESPACE,

@@ -6,7 +6,6 @@ workers too. And unlike a framework's own variables, it cannot crash a Python th
 
 import os
 import sys
-from collections.abc import Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -32,9 +31,7 @@ class _Watcher:
     def __init__(self, awaited: dict[str, str]) -> None:
         self._awaited = awaited
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: object, target: ModuleType | None = None) -> ModuleSpec | None:
         """What the other finders find, with a loader that goes on to turn the plugin on."""
         if (plugin := self._awaited.pop(name, None)) is None:
             return None

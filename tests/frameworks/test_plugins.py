@@ -1,0 +1,210 @@
+"""Real Triton, Inductor and Helion. `programs/stand_in_gpu.py` stands in for the GPU."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.machine import Machine
+from tests.support.processes import ROOT, free_port
+from tests.support.server import COMMAND, environment
+
+pytestmark = pytest.mark.frameworks
+
+H100, OTHER_H100 = "NVIDIA H100 80GB HBM3", "NVIDIA H100 PCIe"  # Each framework has one key for both.
+FRAMEWORKS = ["triton", "inductor", "helion"]
+OWN_VARIABLES = {
+    "triton": {
+        "TRITON_CACHE_AUTOTUNING": "1",
+        "TRITON_CACHE_MANAGER": "tunecache.plugins.triton:CacheManager",
+    },
+    "helion": {
+        "HELION_AUTOTUNE_CACHE": "RemoteAutotuneCache",
+        "HELION_REMOTE_CACHE_BACKEND": "tunecache.plugins.helion.Backend",
+    },
+}
+
+
+@pytest.fixture(scope="session")
+def python():
+    return subprocess.check_output([ROOT / "scripts/frameworks-env"], text=True).strip()
+
+
+@pytest.fixture
+def ns(embedded):
+    return embedded.namespace()
+
+
+@pytest.fixture
+def gpu_machine(ns, python, tmp_path):
+    """Each name is a machine, with its own local caches."""
+    return lambda name, framework: GpuMachine(ns, tmp_path / name, python, framework)
+
+
+class GpuMachine:
+    def __init__(self, ns, folder, python, framework):
+        self.ns, self.folder = ns, folder
+        self.program = [python, str(Path(__file__).parent / f"programs/with_{framework}.py")]
+
+    def variables(self, fastest, gpu=H100, meanwhile=None, **more):
+        caches = {
+            f"{each}_CACHE_DIR": str(self.folder / each) for each in ("TRITON", "TORCHINDUCTOR", "HELION")
+        }
+        stand_in = {
+            "GPU": gpu,
+            "FASTEST": str(fastest),
+            "MEANWHILE": json.dumps(meanwhile) if meanwhile else "",
+        }
+        return caches | {f"STAND_IN_{name}": value for name, value in stand_in.items()} | more
+
+    def run(self, *variation, options=(), status=0, **stand_in):
+        machine = Machine(self.ns, self.folder, jax=None)
+        ran = machine.run(
+            *options, "--", *self.program, *variation, env=self.variables(**stand_in), status=status
+        )
+        return Outcome(ran.stdout, ran.stderr)
+
+    def start_alone(self, *variation, status=0, **stand_in):
+        """With no `tunecache run`."""
+        env = environment(url=self.ns.server.url, namespace=self.ns.name) | self.variables(**stand_in)
+        done = subprocess.run(
+            [*self.program, *variation], env=env, capture_output=True, text=True, timeout=300
+        )
+        assert done.returncode == status, done.stderr
+        return Outcome(done.stdout, done.stderr)
+
+
+class Outcome:
+    def __init__(self, stdout, stderr):
+        report = json.loads(stdout.splitlines()[-1]) if stdout else {}
+        self.timed, self.chosen, self.stderr = report.get("timed"), report.get("chosen"), stderr
+        self.said = [
+            line.removeprefix("tunecache: ") for line in stderr.splitlines() if line.startswith("tunecache: ")
+        ]
+
+
+def counts_of(ns):
+    (group,) = ns.get("stats", group_by="kind")["groups"]
+    return group["group"]["kind"], group["hits"], group["misses"]
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_one_machine_tunes_for_all_of_its_model_until_a_bump(ns, gpu_machine, framework):
+    first, second = gpu_machine("first", framework), gpu_machine("second", framework)
+    tuned = first.run(fastest=512)
+    assert (sorted(tuned.timed), tuned.chosen) == ([512, 1024], 512)
+    assert tuned.said == ["0 reused, 1 tuned and shared"]
+
+    reused = second.run(fastest=1024)
+    assert (reused.timed, reused.chosen, reused.said) == ([], 512, ["1 reused, 0 tuned"])
+
+    elsewhere = first.run(fastest=1024, gpu=OTHER_H100)
+    assert (len(elsewhere.timed), elsewhere.chosen) == (2, 1024)
+    entries = ns.get("entries")["entries"]
+    assert [each["device"] for each in entries] == [
+        f"{gpu}, 132 multiprocessors" for gpu in (H100, OTHER_H100)
+    ]
+    for each in entries:
+        assert each["kind"] == framework
+        assert each["version"].startswith(
+            {"triton": "3.9.", "inductor": "2.13.", "helion": "1.6."}[framework]
+        )
+        assert len(each["result"]) < 3000  # No compiled kernel is that small.
+
+    ns.post("bump")
+    again = first.run(fastest=1024)
+    assert (len(again.timed), again.chosen) == (2, 1024)
+    assert counts_of(ns) == (framework, 1, 3)
+    reasons = ns.get("stats")["reasons"]
+    assert [reasons[each] for each in ("new_hlo", "other_device", "invalidated")] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_with_the_server_down_it_tunes_and_shares_later(ns, gpu_machine, framework):
+    machine = gpu_machine("only", framework)
+    ran = machine.run(fastest=512, options=["--url", f"http://127.0.0.1:{free_port()}"])
+    assert (len(ran.timed), ran.chosen) == (2, 512)
+    assert len(ran.said) == 2 and ran.said[0].startswith("warning: no answer from")
+    assert ran.said[1] == "0 reused, 1 tuned, to be shared on a later run"
+    later = machine.run(fastest=1024)
+    assert (later.timed, later.chosen) == ([], 512)
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_variable_alone_turns_a_plugin_on(ns, gpu_machine, framework):
+    on = {"TUNECACHE_PLUGINS": framework}
+    assert gpu_machine("first", framework).start_alone(fastest=512, **on).said == []
+    second = gpu_machine("second", framework)
+    reused = second.start_alone(fastest=1024, **OWN_VARIABLES.get(framework, on))
+    assert (reused.timed, reused.chosen) == ([], 512)
+    assert counts_of(ns) == (framework, 1, 1)
+
+    down = second.start_alone(fastest=1024, TUNECACHE_URL=f"http://127.0.0.1:{free_port()}", **on)
+    assert (down.chosen, len(down.said)) == (1024, 1)
+
+
+@pytest.mark.parametrize(("framework", "chosen"), [("triton", 1024), ("helion", 1024), ("inductor", 512)])
+def test_loser_of_a_race_adopts_the_winner_where_the_hook_allows(ns, gpu_machine, framework, chosen):
+    rival = gpu_machine("rival", framework)
+    settings = [f"{name}={value}" for name, value in rival.variables(fastest=1024).items()]
+    loser = gpu_machine("loser", framework).start_alone(
+        fastest=512, meanwhile=["env", *settings, *rival.program], TUNECACHE_PLUGINS="all"
+    )
+    assert (len(loser.timed), loser.chosen) == (2, chosen)
+    (conflict,) = ns.get("conflicts")["conflicts"]
+    assert len(conflict["rivals"]) == 1
+
+
+def test_inductor_asks_in_its_forked_compile_workers(ns, gpu_machine):
+    assert gpu_machine("first", "inductor").run("workers", fastest=512).said == [
+        "0 reused, 1 tuned and shared"
+    ]
+    reused = gpu_machine("second", "inductor").run("workers", fastest=1024)
+    assert (reused.timed, reused.chosen, reused.said) == ([], 512, ["1 reused, 0 tuned"])
+
+
+def test_inductor_shares_the_end_of_coordinate_descent_and_not_its_start(ns, gpu_machine):
+    assert gpu_machine("first", "inductor").run("descent", fastest=128).chosen == 128
+    reused = gpu_machine("second", "inductor").run("descent", fastest=512)
+    assert (reused.timed, reused.chosen) == ([], 128)
+    assert ns.get("conflicts")["conflicts"] == []
+
+
+@pytest.mark.parametrize("saved_by", ["first", "second"])
+def test_inductors_graph_cache_does_not_outlive_a_bump(ns, gpu_machine, saved_by):
+    """The first machine saves the graph after a miss, and the second after a hit."""
+    for name in sorted({"first", saved_by}):
+        machine = gpu_machine(name, "inductor")
+        assert machine.run("graph-cache", fastest=512).chosen == 512
+    ns.post("bump")
+    again = machine.run("graph-cache", fastest=1024)
+    assert (len(again.timed), again.chosen, again.said) == (2, 1024, ["0 reused, 1 tuned and shared"])
+
+
+def test_triton_kernel_that_cannot_be_cached_still_runs(gpu_machine):
+    ran = gpu_machine("only", "triton").run("key-is-no-json", fastest=1024, options=["--strict"])
+    assert (ran.timed, ran.chosen) == ([512, 1024], 1024)
+    assert "not JSON serializable" in ran.said[0]
+
+
+def test_triton_kernels_own_error_reaches_its_caller(gpu_machine):
+    ran = gpu_machine("only", "triton").start_alone("failing", fastest=512, status=1, TUNECACHE_PLUGINS="all")
+    assert ran.stderr.count("Traceback") == 1
+    assert ran.stderr.endswith("ZeroDivisionError: the user's own\n")
+
+
+def test_triton_takes_no_config_that_the_kernel_does_not_offer(ns, gpu_machine):
+    machine = gpu_machine("only", "triton")
+    machine.run(fastest=512)
+    (entry,) = ns.get("entries")["entries"]
+    key = {slot: entry[slot] for slot in ("kind", "device", "hlo", "version")}
+    ns.write(key | {"result": entry["result"].replace("512", "16")}, replace=True)
+    assert machine.run(fastest=1024).chosen == 1024
+
+
+def test_bump_during_tuning_keeps_the_result_out(ns, gpu_machine):
+    ns.write()
+    ran = gpu_machine("only", "triton").run(fastest=512, meanwhile=[*COMMAND, "bump", "--yes"])
+    assert ran.said == ["0 reused, 1 tuned but not shared, since entries were invalidated meanwhile"]
+    assert ns.get("entries")["entries"] == []

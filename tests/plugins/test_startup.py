@@ -1,0 +1,91 @@
+"""How plugins come to be on. Packages that are empty stand in for releases that lack the hooks."""
+
+import subprocess
+import sys
+import venv
+
+import pytest
+
+from tests.support.machine import Machine
+from tests.support.server import environment
+
+SHOW = "import os; print(os.environ['TUNECACHE_PLUGINS'])"
+
+
+@pytest.fixture
+def machine(embedded, tmp_path):
+    machine = Machine(embedded.namespace(), tmp_path, jax=None)
+    for name in ("triton", "helion", "torch/_inductor/runtime/triton_heuristics"):
+        (machine.packages / name).mkdir(parents=True)
+        (machine.packages / name / "__init__.py").write_text("value = 7\n")
+    return machine
+
+
+def python(machine, code, plugins):
+    env = environment(plugins=plugins) | {"PYTHONPATH": str(machine.packages)}
+    done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip(), done.stderr.splitlines()
+
+
+@pytest.mark.parametrize(
+    ("plugins", "tried"),
+    [
+        ("all", ["triton", "helion", "inductor"]),
+        (" Helion, triton ", ["triton", "helion"]),
+        ("none", []),
+        (None, []),
+    ],
+)
+def test_release_without_the_hooks_is_a_warning_and_still_imports(machine, plugins, tried):
+    code = "import triton, helion, torch._inductor.runtime.triton_heuristics as last; print(last.value)"
+    printed, warnings = python(machine, code, plugins)
+    assert (printed, [each.split()[2] for each in warnings]) == ("7", tried)
+
+
+def test_asking_whether_a_framework_is_installed_does_not_use_up_the_hook(machine):
+    code = "import importlib.util; importlib.util.find_spec('triton'); import triton"
+    assert len(python(machine, f"{code}; importlib.reload(triton)", "triton")[1]) == 1
+
+
+def test_framework_that_is_missing_or_broken_fails_as_it_would_without_us(machine):
+    (machine.packages / "triton/__init__.py").write_text("1 / 0\n")
+    (machine.packages / "helion/__init__.py").unlink()
+    (machine.packages / "helion").rmdir()
+    attempt = "try: import {}\nexcept Exception as error: print(type(error).__name__)\n"
+    code = attempt.format("triton") + attempt.format("helion")
+    assert python(machine, code, "all") == ("ZeroDivisionError\nModuleNotFoundError", [])
+
+
+def test_misspelt_plugin_is_named(machine):
+    (warning,) = python(machine, "", "trition")[1]
+    assert "'trition'" in warning
+
+
+def test_python_that_uses_no_framework_loads_next_to_nothing(machine):
+    code = "import sys; print(*sorted(sys.modules))"
+    added = set(python(machine, code, "all")[0].split()) - set(python(machine, code, None)[0].split())
+    assert {each.partition(".")[0] for each in added} <= {
+        "tunecache",
+        "importlib",
+        "warnings",
+        "types",
+    }
+
+
+def test_run_turns_all_on_unless_told_otherwise(machine):
+    ran = machine.run(sys.executable, "-c", SHOW)
+    assert (ran.stdout, ran.lines) == ("all\n", ["tunecache: 0 reused, 0 tuned"])
+    assert machine.run(sys.executable, "-c", SHOW, env={"TUNECACHE_PLUGINS": "helion"}).stdout == "helion\n"
+    assert machine.run("--offline", sys.executable, "-c", SHOW).stdout == "none\n"
+
+
+def test_python_without_tunecache_runs_and_is_told_what_is_missing(machine, tmp_path):
+    venv.create(tmp_path / "bare")
+    command = [tmp_path / "bare/bin/python", "-c", "import triton; print(triton.value)"]
+    advice = (
+        "to share the results of triton, inductor, helion, install tunecache in the command's environment."
+    )
+    ran = machine.run(*command)
+    assert (ran.stdout, ran.lines[0]) == ("7\n", f"tunecache: {advice}")
+    assert advice in machine.run("--", *command, subcommand="doctor").stdout
