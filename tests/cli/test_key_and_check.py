@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.handwritten import module_with
 from tests.support.samples import CLASSIC, FINGERPRINT, FIXTURES, H100, H100_FINGERPRINT
-from tests.support.server import Server, run
+from tests.support.server import COMMAND, Server, run
 
 OLD_DUMP, NEW_DUMP = FIXTURES / "dump-0.10.2", FIXTURES / "dump-0.12.1"
 
@@ -61,6 +61,11 @@ def test_errors_name_the_file_and_the_place(tmp_path):
     assert "m.hlo: line 1, column 18: 'y' is not defined" in run("key", tmp_path / "m.hlo", status=1).stderr
     assert "gone.pbtxt: No such file" in run("key", OLD_DUMP, "--device", "gone.pbtxt", status=1).stderr
     assert "--xla_dump_hlo_pass_re=autotun" in run("check", tmp_path, status=1).stderr
+
+
+def test_closed_standard_input_is_an_empty_module():
+    refused = run(command=["sh", "-c", '"$@" key - <&-', "sh", *COMMAND], status=1)
+    assert "standard input: line 1, column 1: expected a computation" in refused.stderr
 
 
 @pytest.mark.parametrize(

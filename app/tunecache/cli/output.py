@@ -71,12 +71,13 @@ def confirm(plan: str, *, yes: bool) -> None:
 @contextmanager
 def progress(describe: Callable[[int], str]) -> Iterator[Callable[[int], None]]:
     """Gives a function that adds to a running total, which is shown only on a terminal."""
+    on_a_terminal = sys.stderr is not None and sys.stderr.isatty()  # None if it was closed
     total, due, shown = 0, time.monotonic() + 0.3, False
 
     def advance(amount: int) -> None:
         nonlocal total, due, shown
         total += amount
-        if time.monotonic() > due and sys.stderr.isatty():
+        if on_a_terminal and time.monotonic() > due:
             due, shown = time.monotonic() + 0.1, True
             click.echo(f"\r{describe(total)}\x1b[K", err=True, nl=False)
 

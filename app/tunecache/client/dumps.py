@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -181,7 +180,9 @@ def _text(data: bytes) -> str:
 def _read(path: Path, parse: Callable[[bytes], T]) -> T:
     name = "standard input" if path == STDIN else str(path)
     try:
-        return parse(sys.stdin.buffer.read() if path == STDIN else path.read_bytes())
+        # By its number, since `sys.stdin` is None if the stream was closed.
+        with open(0, "rb", closefd=False) if path == STDIN else path.open("rb") as file:
+            return parse(file.read())
     except OSError as error:
         raise InvalidInputError(f"{name}: {error.strerror}.") from None
     except InvalidInputError as error:
