@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -14,7 +14,6 @@ import click
 from tunecache.core.names import DEFAULT_NAMESPACE, DEFAULT_URL, storable_size
 
 Command = Callable[..., None]
-
 
 _LENGTH = re.compile(r"(\d+) ?([smhdw])", re.IGNORECASE)
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -28,7 +27,7 @@ yes = click.option("--yes", is_flag=True, help="Do not ask first.")
 def parse_path(text: str) -> Path:
     """An empty path, as from an unset shell variable, would mean the working directory."""
     if not text:
-        raise ValueError("the path is empty.")
+        raise click.BadParameter("the path is empty.")
     return Path(text)
 
 
@@ -79,16 +78,22 @@ def connected(command: Command) -> Command:
     def with_connection(url: str, namespace: str, **options: Any) -> None:
         from tunecache.client.connection import Connection
 
-        for name, value in options.items():
-            for text in value if isinstance(value, tuple) else (value,):
-                if isinstance(text, str):
-                    storable_size(f"--{name}", text)
+        _check_texts(options)
         with closing(
             Connection(url, namespace=namespace, token=os.environ.get("TUNECACHE_TOKEN"))
         ) as connection:
             command(connection, **options)
 
     return with_connection
+
+
+def _check_texts(values: Mapping[str, Any]) -> None:
+    """A command line may hold bytes that are no text, which no request can carry."""
+    for parameter in click.get_current_context().command.params:
+        value = values.get(parameter.name or "")
+        for text in value if isinstance(value, tuple) else (value,):
+            if isinstance(text, str):
+                storable_size(parameter.opts[0], text)
 
 
 def once(name: str, **attributes: Any) -> Callable[[Command], Command]:
@@ -128,6 +133,7 @@ def filters(command: Command) -> Command:
             metavar="TIME",
             help="Only those written since, as in 2h or 2026-03-01.",
         ),
+        once("--until", type=parse_time, metavar="TIME", help="Only those written before."),
         once(
             "--op-name",
             metavar="STEPS",
@@ -135,7 +141,6 @@ def filters(command: Command) -> Command:
         ),
         once("--origin", metavar="NAME", help="Only kernels with this origin, as in dot.42."),
         once("--model", metavar="NAME", help="Only kernels that push --hlo linked to this model."),
-        once("--until", type=parse_time, metavar="TIME", help="Only those written before."),
     )
     for option in reversed(options):
         command = option(command)
