@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -49,6 +50,16 @@ def test_transposed_operand_is_told_however_it_is_spelled():
         "0 is read transposed"
     )
     assert likeness.compare(plain, plain.replace("bf16", "f16")).text.endswith("with f16 in place of bf16")
+
+
+@pytest.mark.parametrize("axes", ["[1e999]", "[NaN]", '["x"]', "[null]", "[9]", "1"])
+def test_gemm_whose_axes_make_no_sense_is_compared_as_text(axes):
+    call = (
+        'f32[2,2] custom-call(f32[2,2], f32[2,2]), custom_call_target="__cublas$gemm", backend_config='
+        '{"gemm_backend_config":{"dot_dimension_numbers":{"lhs_contracting_dimensions":AXES}}}'
+    )
+    how = likeness.compare(call.replace("AXES", axes), call.replace("AXES", '["1"]'))
+    assert how.text.startswith("same operations and operand sizes")
 
 
 @given(st.sampled_from(real_keys()), st.sampled_from(real_keys()), st.data())

@@ -33,7 +33,7 @@ def gemm_in(computation: Computation) -> Gemm | None:
                     _side(each, side, operand)
                     for side, operand in zip(("lhs", "rhs"), each.operands[:2], strict=True)
                 ]
-            except (LookupError, TypeError, ValueError):
+            except (LookupError, OverflowError, TypeError, ValueError):
                 return None
             result = each.shape.elements[0] if each.shape.elements else each.shape
             return Gemm(
