@@ -43,6 +43,21 @@ def test_key_takes_the_device_as_a_string_or_a_spec_file():
     assert "needs both --device and --version" in run("key", "-", input=text).stderr
 
 
+def test_device_given_by_its_fingerprint_is_the_dumps_own():
+    assert key_json(NEW_DUMP, "--device", H100_FINGERPRINT)["warnings"] == []
+    assert "not for the given device" in key_json(NEW_DUMP, "--device", "0" * 16)["warnings"][0]
+
+
+def test_key_takes_the_text_of_a_key(tmp_path):
+    found = [each for module in key_json(OLD_DUMP)["modules"] for each in module["instructions"]]
+    fusion, call = (next(each for each in found if each["hlo"][0] == start) for start in "{(")
+    (tmp_path / "key.txt").write_text(f"\n{fusion['hlo']}\n", encoding="utf-8-sig", newline="\r\n")
+    for path, expected in ((tmp_path / "key.txt", fusion), ("-", call)):
+        (module,) = key_json(path, "--device", H100, "--version", 45, input=call["hlo"])["modules"]
+        (given,) = module["instructions"]
+        assert (given["digest"], given["fingerprint"]) == (expected["digest"], None)
+
+
 def test_key_shows_what_is_not_tuned_only_when_asked():
     text = 'x = f32[] custom-call(), custom_call_target="mine"'
     assert "--all" in run("key", "-", input=text).stderr

@@ -1,12 +1,12 @@
-"""Reads an `--xla_dump_to` directory, or one module's file, into the kernels that XLA would look up."""
+"""Reads an `--xla_dump_to` directory, a module or a key's HLO into the kernels that XLA would look up."""
 
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 from tunecache.client.sources import STDIN
 from tunecache.core.errors import InvalidInputError
@@ -14,16 +14,15 @@ from tunecache.core.keys import XLA, Key
 from tunecache.core.limits import Limits
 from tunecache.formats import encodings, xla, xla_dump_options, xla_fingerprint, xla_keys, xla_tunables
 from tunecache.formats.xla_devices import device_of_spec
+from tunecache.formats.xla_dump_options import Flags
 from tunecache.formats.xla_keys import Kernel
 from tunecache.formats.xla_paths import TEXT_SUFFIXES
 from tunecache.hlo.model import Module
 from tunecache.hlo.parser import parse_modules
 
-T = TypeVar("T")
-
 # The module as the autotuner sees it, and the format of the releases that give it that name.
 _STAGES = {"before_config_assignment.txt": xla_fingerprint.NAME, "before_autotuner.txt": XLA}
-_KEY_TEXT = re.compile(r"\{\n|\(*+\w++\[")  # A fusion's body, or the shape that a call starts with.
+_KEY_TEXT = re.compile(r"\s*+(?:\{\r?\n|\(*+\w++\[)")  # A fusion's body, or a call's shape.
 _SPEC = "gpu_target_config.pbtxt"
 _MODULE_NUMBER = re.compile(r"module_([0-9]+)\.")
 _HOW_TO_DUMP = (
@@ -56,23 +55,21 @@ def read_dump(path: Path, *, device: str | None, version: int | None, every_kern
     compiles, warnings = _compiles_in(path) if is_directory else ([(path, _companions(path))], [])
     modules = []
     for file, companions in compiles:
-        setting = _setting(file, companions, version)
+        flags = _flags(companions)
+        setting = _setting(file, companions, flags, version)
         if device:
             given = _given_device(device, setting.version)
-            if setting.device not in (None, given):
+            if setting.device and given not in (setting.device, xla.device_fingerprint(setting.device)):
                 warnings.append(f"The dump was compiled for {setting.device}, not for the given device.")
             setting = replace(setting, device=given)
-        plain_fusions = xla_dump_options.tunes_plain_fusions(_flags(companions))
-        for module in _read(file, lambda data: parse_modules(_text(data), Limits())):
-            if every_kernel:
-                kernels = [
-                    xla_keys.kernel_of(each, Limits(), setting.version)
-                    for each in xla_tunables.kernels(module)
-                ]
-            else:
-                kernels = xla_keys.tunable_kernels(
-                    module, Limits(), setting.version, plain_fusions=plain_fusions
-                )
+        text = _text(file)
+        if hlo := _key_hlo(text):
+            modules.append(replace(setting, name=file.name, kernels=[xla_keys.kernel_of_key(hlo)], kind=XLA))
+            continue
+        with _reading(file):
+            parsed = parse_modules(text, Limits())
+        for module in parsed:
+            kernels = _kernels(module, flags, setting.version, every_kernel=every_kernel)
             modules.append(replace(setting, name=module.name, kernels=kernels))
             warnings += _wrong_stage(file, module)
     # A compile that fails writes no device file, but the others of its job may have.
@@ -83,14 +80,23 @@ def read_dump(path: Path, *, device: str | None, version: int | None, every_kern
 
 def read_key(path: Path, *, device: str | None, version: int | None) -> Key | None:
     """The key whose hlo the file holds, or None if it holds something else, such as a module."""
-    if path == STDIN or not path.is_file():
-        return None
-    text = _read(path, _text).replace("\r\n", "\n").strip()
-    if not _KEY_TEXT.match(text):
+    if path == STDIN or not path.is_file() or not (hlo := _key_hlo(_text(path))):
         return None
     if device is None:
         raise InvalidInputError(f"{path} holds a key's HLO, which needs --device.")
-    return Key(_given_device(device, version), text, version)
+    return Key(_given_device(device, version), hlo, version)
+
+
+def _key_hlo(text: str) -> str | None:
+    """A key is taken byte for byte, but for the line ends and outer blanks that saving it adds."""
+    return text.replace("\r\n", "\n").strip() if _KEY_TEXT.match(text) else None
+
+
+def _kernels(module: Module, flags: Flags, version: int | None, *, every_kernel: bool) -> list[Kernel]:
+    if every_kernel:
+        return [xla_keys.kernel_of(each, Limits(), version) for each in xla_tunables.kernels(module)]
+    plain_fusions = xla_dump_options.tunes_plain_fusions(flags)
+    return xla_keys.tunable_kernels(module, Limits(), version, plain_fusions=plain_fusions)
 
 
 def _compiles_in(directory: Path) -> tuple[list[tuple[Path, list[Path]]], list[str]]:
@@ -133,10 +139,9 @@ def _ending(files: Sequence[Path], suffix: str) -> list[Path]:
     return [file for file in files if file.name.endswith(suffix)]
 
 
-def _setting(file: Path, companions: Sequence[Path], version: int | None) -> DumpedModule:
+def _setting(file: Path, companions: Sequence[Path], flags: Flags, version: int | None) -> DumpedModule:
     """All that the other files tell of a module."""
     release = xla_dump_options.release_of(_flags(_ending(companions, ".config.pbtxt")))
-    flags = _flags(companions)
     kind = xla_dump_options.kind_of(flags, release.version if release else version)
     kind = kind or next((kind for stage, kind in _STAGES.items() if file.name.endswith(stage)), None)
     version = version or (release.version if release else None)
@@ -147,9 +152,9 @@ def _setting(file: Path, companions: Sequence[Path], version: int | None) -> Dum
     )
 
 
-def _flags(companions: Sequence[Path]) -> dict[str, str]:
+def _flags(companions: Sequence[Path]) -> Flags:
     files = _ending(companions, ".debug_options") + _ending(companions, ".config.pbtxt")
-    return xla_dump_options.read_flags("\n".join(_read(file, _text) for file in files))
+    return xla_dump_options.read_flags("\n".join(map(_text, files)))
 
 
 def _given_device(device: str, version: int | None) -> str:
@@ -160,7 +165,8 @@ def _given_device(device: str, version: int | None) -> str:
 
 
 def _spec_device(spec: Path, version: int | None) -> str:
-    return _read(spec, lambda data: device_of_spec(data, Limits(), version))
+    with _reading(spec):
+        return device_of_spec(spec.read_bytes(), Limits(), version)
 
 
 def _wrong_stage(file: Path, module: Module) -> list[str]:
@@ -173,16 +179,18 @@ def _wrong_stage(file: Path, module: Module) -> list[str]:
     return []
 
 
-def _text(data: bytes) -> str:
-    return encodings.to_utf8(data).removesuffix(b"\x1a").decode(errors="replace")
+def _text(path: Path) -> str:
+    # Standard input by its number, since `sys.stdin` is None if the stream was closed.
+    with _reading(path), open(0, "rb", closefd=False) if path == STDIN else path.open("rb") as file:
+        return encodings.plain_text(file.read()).decode(errors="replace")
 
 
-def _read(path: Path, parse: Callable[[bytes], T]) -> T:
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """Puts the file's name in front of whatever goes wrong."""
     name = "standard input" if path == STDIN else str(path)
     try:
-        # By its number, since `sys.stdin` is None if the stream was closed.
-        with open(0, "rb", closefd=False) if path == STDIN else path.open("rb") as file:
-            return parse(file.read())
+        yield
     except OSError as error:
         raise InvalidInputError(f"{name}: {error.strerror}.") from None
     except InvalidInputError as error:

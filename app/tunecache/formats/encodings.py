@@ -37,6 +37,11 @@ def to_utf8(data: bytes) -> bytes:
     return data.removeprefix(codecs.BOM_UTF8)
 
 
+def plain_text(data: bytes) -> bytes:
+    """As `to_utf8`, for what is surely text: without the end-of-file mark of some Windows tools."""
+    return to_utf8(data).removesuffix(b"\x1a")
+
+
 class Gunzip:
     """Decompresses as the bytes arrive, and never makes more than `max_bytes`."""
 

@@ -11,7 +11,7 @@ _FIRST_WITH_DNN_IN_DEVICE_INFO = 50  # The key version of JAX 0.11.1.
 
 
 def device_of_spec(data: bytes, limits: Limits, version: int | None = None) -> str:
-    data = encodings.to_utf8(data).removesuffix(b"\x1a")
+    data = encodings.plain_text(data)
     try:
         return _device(list(textproto.parse(data, limits)), version)
     except FieldError as error:

@@ -75,6 +75,12 @@ def kernel_of(instruction: Instruction, limits: Limits, version: int | None = No
     return Kernel(instruction.name, category, op_names, origins, hlo, fingerprint, uncertain)
 
 
+def kernel_of_key(hlo: str) -> Kernel:
+    """For a classic key's text, which is all that is known of the instruction."""
+    lacking = "a fingerprint needs the module, since a classic key leaves parts of it out."
+    return Kernel("key", "classic", (), (), hlo, None, lacking)
+
+
 def fingerprint_of_device(device: str) -> str:
     return device if DEVICE_FINGERPRINT.fullmatch(device) else xla.device_fingerprint(device)
 
