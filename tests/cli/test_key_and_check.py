@@ -131,7 +131,19 @@ def test_check_follows_the_flags_of_the_dump(ns, tmp_path):
     assert {(each["kind"], each["version"]) for each in report["modules"]} == {("xla", 60)}
     assert {each["category"] for each in report["lookups"]} == {"__triton_gemm", "__cudnn$convForward"}
     set_flag(dump, "xla_gpu_autotune_level: 0")
-    assert "no cache with --xla_gpu_autotune_level=0" in ns.cli("check", dump, status=1).stderr
+    assert "skips lookups with --xla_gpu_autotune_level=0" in ns.cli("check", dump, status=1).stderr
+
+
+@pytest.mark.parametrize("flag", ["xla_gpu_deterministic_ops", "xla_gpu_exclude_nondeterministic_ops"])
+def test_determinism_stops_the_lookups_of_new_releases_only(embedded, tmp_path, flag):
+    ns, old, new = embedded.namespace(), copy_of(OLD_DUMP, tmp_path / "a"), copy_of(NEW_DUMP, tmp_path / "b")
+    for dump in (old, new):
+        set_flag(dump, f"{flag}: true")
+    categories = {each["category"] for each in ns.cli_json("check", old)["lookups"]}
+    assert "__triton_gemm" in categories and ("kLoop" in categories) == (flag == "xla_gpu_deterministic_ops")
+    assert f"skips lookups with --{flag}" in ns.cli("check", new, status=1).stderr
+    set_flag(new, "xla_gpu_experimental_use_autotune_cache_also_for_deterministic_ops: true")
+    assert ns.cli_json("check", new)["misses"]
 
 
 def test_an_uncertain_key_fails_the_gate(ns):

@@ -79,7 +79,15 @@ def test_keys_of_a_large_public_module_equal_xlas():
     assert_keys_equal_xlas("0.12.1", questions)
 
 
-@pytest.mark.parametrize(("release", "flags"), [("0.10.2", ""), ("0.12.1", CLASSIC_FORMAT)])
+@pytest.mark.parametrize(
+    ("release", "flags"),
+    [
+        ("0.10.2", ""),
+        ("0.10.2", "--xla_gpu_deterministic_ops=true"),
+        ("0.10.2", "--xla_gpu_exclude_nondeterministic_ops=true"),
+        ("0.12.1", CLASSIC_FORMAT),
+    ],
+)
 def test_classic_keys_equal_those_that_xla_looks_up(release, flags, tmp_path):
     for program, module in zip(*dump_programs(release, tmp_path, flags), strict=True):
         assert module["kind"] == "xla"

@@ -57,7 +57,7 @@ def hit_rate(predictions: Sequence[Prediction]) -> float | None:
 
 def lookups(module: DumpedModule) -> Iterator[Lookup]:
     if flag := module.flag_against_lookups:
-        raise InvalidInputError(f"{module.path}: XLA uses no cache with {flag}. Dump without that flag.")
+        raise InvalidInputError(f"{module.path}: XLA skips lookups with {flag}. Dump without that flag.")
     groups: dict[str | int, list[Kernel]] = {}
     for position, kernel in enumerate(module.kernels):
         groups.setdefault(kernel.fingerprint or position, []).append(kernel)

@@ -95,7 +95,7 @@ def _key_hlo(text: str) -> str | None:
 def _kernels(module: Module, flags: Flags, version: int | None, *, every_kernel: bool) -> list[Kernel]:
     if every_kernel:
         return [xla_keys.kernel_of(each, Limits(), version) for each in xla_tunables.kernels(module)]
-    plain_fusions = xla_dump_options.tunes_plain_fusions(flags)
+    plain_fusions = xla_dump_options.tunes_plain_fusions(flags, version)
     return xla_keys.tunable_kernels(module, Limits(), version, plain_fusions=plain_fusions)
 
 
@@ -148,7 +148,7 @@ def _setting(file: Path, companions: Sequence[Path], flags: Flags, version: int 
     device = next((_spec_device(spec, version) for spec in _ending(companions, _SPEC)), None)
     jax = release.jax if release else None
     return DumpedModule(
-        file, "", [], device, jax, version, kind, xla_dump_options.flag_against_lookups(flags)
+        file, "", [], device, jax, version, kind, xla_dump_options.flag_against_lookups(flags, version)
     )
 
 

@@ -28,6 +28,7 @@ _NEWEST_FIRST = (
     Release("0.10.2", 45, "xla_gpu_deviceless_cub_mode"),
 )
 _FIRST_WITH_FINGERPRINTS_BY_DEFAULT = 52
+_LAST_WITH_DETERMINISTIC_LOOKUPS = 45  # What the releases between this and 52 do was not observed.
 
 
 def read_flags(text: str) -> dict[str, str]:
@@ -48,13 +49,20 @@ def kind_of(flags: Flags, version: int | None) -> str | None:
     return xla_fingerprint.NAME if version >= _FIRST_WITH_FINGERPRINTS_BY_DEFAULT else XLA
 
 
-def tunes_plain_fusions(flags: Flags) -> bool:
+def tunes_plain_fusions(flags: Flags, version: int | None) -> bool:
+    if _has_deterministic_lookups(version) and flags.get("xla_gpu_exclude_nondeterministic_ops") == "true":
+        return False
     return flags.get("xla_gpu_experimental_enable_fusion_autotuner") != "false"
 
 
-def flag_against_lookups(flags: Flags) -> str | None:
-    """The flag, if any, that makes XLA take default configs and leave the cache alone."""
+def flag_against_lookups(flags: Flags, version: int | None) -> str | None:
+    """The flag, if any, that makes XLA take default configs in place of some or all of its lookups."""
     against = {"xla_gpu_autotune_level": "0"}
-    if flags.get("xla_gpu_experimental_use_autotune_cache_also_for_deterministic_ops") != "true":
+    asked_for = flags.get("xla_gpu_experimental_use_autotune_cache_also_for_deterministic_ops") == "true"
+    if not (asked_for or _has_deterministic_lookups(version)):
         against |= {"xla_gpu_deterministic_ops": "true", "xla_gpu_exclude_nondeterministic_ops": "true"}
     return next((f"--{name}={value}" for name, value in against.items() if flags.get(name) == value), None)
+
+
+def _has_deterministic_lookups(version: int | None) -> bool:
+    return version is not None and version <= _LAST_WITH_DETERMINISTIC_LOOKUPS

@@ -30,7 +30,7 @@ def kernels(module: Module) -> list[Instruction]:
 
 
 def is_tunable(kernel: Instruction, *, plain_fusions: bool = True) -> bool:
-    """`plain_fusions` is XLA's --xla_gpu_experimental_enable_fusion_autotuner."""
+    """`plain_fusions` is whether XLA's flags let it tune the fusions that are not `kCustom`."""
     config, name = _config(kernel), category(kernel)
     if _opcode(kernel) == "custom-call":
         if name.startswith("__cublas$lt$"):
