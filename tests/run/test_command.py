@@ -93,6 +93,7 @@ def test_users_flags_are_kept_and_xla_gets_a_local_directory(machine, tmp_path):
         ("--xla_autotune_cache_dir=/mine", False),
         ("--xla_gpu_deterministic_ops", False),
         ("--xla_gpu_autotune_level=0", False),
+        ("--xla_gpu_exclude_nondeterministic_ops=true", True),
         ("--xla_gpu_load_autotune_results_from=mine.pb", True),
         ("--xla_dump_autotune_cache_to=mine.pb", True),
     ],

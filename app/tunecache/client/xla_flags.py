@@ -79,10 +79,14 @@ class UserFlags:
             )
         if self._values.get("xla_gpu_autotune_level") == "0":
             found.append(Clash("--xla_gpu_autotune_level=0 in XLA_FLAGS makes XLA skip its lookups.", True))
-        if self.switch("xla_gpu_deterministic_ops") and not self.switch(
-            "xla_gpu_experimental_use_autotune_cache_also_for_deterministic_ops"
-        ):
-            found.append(Clash("--xla_gpu_deterministic_ops in XLA_FLAGS makes XLA skip its lookups.", True))
+        if not self.switch("xla_gpu_experimental_use_autotune_cache_also_for_deterministic_ops"):
+            if self.switch("xla_gpu_deterministic_ops"):
+                found.append(
+                    Clash("--xla_gpu_deterministic_ops in XLA_FLAGS makes XLA skip its lookups.", True)
+                )
+            # Only a warning, since JAX 0.10.2 looks up in spite of it.
+            if self.switch(name := "xla_gpu_exclude_nondeterministic_ops"):
+                found.append(Clash(f"--{name} in XLA_FLAGS makes JAX 0.11.2 and later skip their lookups."))
         if self.jax_caches == "all" or _DIRECTORY[0] in self.jax_caches:
             found.append(
                 Clash(f"{_JAX_XLA_CACHES} asks for JAX's own autotune directory, which is overridden.")
