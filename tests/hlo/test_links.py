@@ -1,5 +1,6 @@
 from tests.support.kernels import matmul
 from tests.support.samples import CLASSIC, FINGERPRINT, FIXTURES, H100, entry, gemm
+from tests.support.server import Server
 
 MODULE = """HloModule vision
 body {
@@ -66,6 +67,15 @@ def test_layer_of_a_dump_can_be_listed_shown_and_invalidated(ns, tmp_path):
     )
     ns.cli("invalidate", "--op-name", "layer_3", "--yes")
     assert ns.results(ours, entry("other")) == [None, gemm(1)]
+
+
+def test_more_names_than_one_call_may_carry_go_up_in_several():
+    call = "x{0} = f32[{0}] fusion(), kind=kLoop, calls={{ c = f32[{0}] iota(), iota_dimension=0 }}"
+    names = ', origin={{{{"o{0}"}}}}, metadata={{op_name="layer_{0}"}}'
+    module = "\n".join((call + names).format(size) for size in range(1, 6))
+    with Server(max_keys=5) as server:
+        linked = server.namespace().cli("push", "--hlo", "-", input=module)
+    assert "Linked 5 kernels to 10 names" in linked.stdout
 
 
 def test_real_dump_links_fingerprint_entries_and_gives_them_their_text(embedded):

@@ -1,7 +1,7 @@
 """Links a dump's op_names and origins to the entries of its kernels."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tunecache.client.connection import Connection
 from tunecache.client.dumps import DumpedModule
@@ -15,18 +15,28 @@ def link(connection: Connection, modules: Sequence[DumpedModule], model: str | N
     """How many `links` were made, for how many `kernels`, and how many kernels have an `uncertain` key."""
     counts = {"links": 0, "kernels": 0, "uncertain": 0}
     for module in modules:
-        named = [_fields(each) for each in module.kernels if each.hlo and (each.op_names or each.origins)]
+        named = [each for each in module.kernels if each.hlo and (each.op_names or each.origins)]
         counts["kernels"] += len(named)
         counts["uncertain"] += sum(each.hlo is None for each in module.kernels)
-        for start in range(0, len(named), _KERNELS_AT_ONCE):
-            body = {
-                "model": model or module.name or "module",
-                "kernels": named[start : start + _KERNELS_AT_ONCE],
-            }
-            counts["links"] += connection.call("POST", "links", body=json.dumps(body).encode(), slow=True)[
-                "links"
-            ]
+        for batch in _batches(named, connection.limits().max_keys):
+            body = json.dumps({"model": model or module.name, "kernels": list(map(_fields, batch))}).encode()
+            counts["links"] += connection.call("POST", "links", body=body, slow=True)["links"]
     return counts
+
+
+def _batches(kernels: Sequence[Kernel], max_links: int) -> Iterator[list[Kernel]]:
+    """The server counts each name, not each kernel, against its limit of keys in a call."""
+    batch: list[Kernel] = []
+    links = 0
+    for kernel in kernels:
+        own = len(kernel.op_names) + sum(len(origin.arrays()) for origin in kernel.origins)
+        if batch and (len(batch) == _KERNELS_AT_ONCE or links + own > max_links):
+            yield batch
+            batch, links = [], 0
+        batch.append(kernel)
+        links += own
+    if batch:
+        yield batch
 
 
 def _fields(kernel: Kernel) -> dict[str, object]:
