@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from tunecache.core.errors import InvalidInputError, TooLargeError, excerpt
 from tunecache.core.limits import Limits
+from tunecache.hlo.strings import ESCAPED
 
 T = TypeVar("T")
 # Given the data and where a field starts, what it makes of the field and where that ends, or else None.
@@ -45,8 +46,6 @@ _SIMPLE_ESCAPES = {
     bytes([0x5C, letter]): bytes([byte])
     for letter, byte in zip(b"abfnrtv\\'\"?", b"\a\b\f\n\r\t\v\\'\"?", strict=True)
 }
-_QUOTED = {byte: f"\\{byte:03o}" for byte in (*range(32), *range(127, 256))}
-_QUOTED |= {10: "\\n", 13: "\\r", 9: "\\t", 34: '\\"', 39: "\\'", 92: "\\\\"}
 _RARELY_QUOTED = re.compile(rb"[^\n -&(-~]")
 
 
@@ -190,7 +189,8 @@ class Lines:
 def quote(data: bytes) -> str:
     text = data.decode("latin-1")
     if _RARELY_QUOTED.search(data):
-        return f'"{text.translate(_QUOTED)}"'
+        return f'"{text.translate(ESCAPED)}"'
+    # Several times as fast, and enough for nearly every key.
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 

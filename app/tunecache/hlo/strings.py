@@ -4,8 +4,9 @@ import re
 
 _ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|[xX]([0-9a-fA-F]{1,2})|(.))", re.DOTALL)
 _LETTERS = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v", strict=True))
-_ESCAPED = {byte: f"\\{byte:03o}" for byte in (*range(32), *range(127, 256))}
-_ESCAPED |= {10: "\\n", 13: "\\r", 9: "\\t", 34: '\\"', 39: "\\'", 92: "\\\\"}
+# For `str.translate`, on bytes read as Latin-1. Protobuf's text has the same escapes.
+ESCAPED = {byte: f"\\{byte:03o}" for byte in (*range(32), *range(127, 256))}
+ESCAPED |= {10: "\\n", 13: "\\r", 9: "\\t", 34: '\\"', 39: "\\'", 92: "\\\\"}
 
 
 def unquote(quoted: str) -> str:
@@ -14,7 +15,7 @@ def unquote(quoted: str) -> str:
 
 
 def quote(text: str) -> str:
-    return '"' + text.encode(errors="replace").decode("latin-1").translate(_ESCAPED) + '"'
+    return '"' + text.encode(errors="replace").decode("latin-1").translate(ESCAPED) + '"'
 
 
 def _byte(escape: re.Match[bytes]) -> bytes:
