@@ -90,7 +90,7 @@ def check(
         if min_hit_rate:
             raise click.ClickException(nothing)
         output.note(nothing)
-    if rate is not None and min_hit_rate is not None and round(rate, 12) < round(min_hit_rate, 12):
+    elif min_hit_rate is not None and round(rate, 12) < round(min_hit_rate, 12):
         raise click.ClickException(
             f"the hit rate is {100 * rate:.4g}%, below the {100 * min_hit_rate:.4g}% asked for."
         )

@@ -16,9 +16,9 @@ _MODULES = {
     **dict.fromkeys(("serve", "migrate"), "server"),
     **dict.fromkeys(("ls", "show"), "listing"),
     **dict.fromkeys(("bump", "invalidate"), "versions"),
-    **{name: name for name in ("run", "doctor", "push", "pull", "misses", "conflicts", "audit", "demo")},
+    **{name: name for name in ("run", "doctor", "push", "pull", "check")},
+    **{name: name for name in ("misses", "conflicts", "audit", "demo")},
     "explain": "explanations",
-    "check": "check",
     "key": "keys",
     "stats": "statistics",
     "token": "tokens",
@@ -45,11 +45,9 @@ class _Commands(click.Group):
         sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
         try:
             return super().invoke(ctx)
-        except TunecacheError as error:
-            raise click.ClickException(printable(str(error))) from None
         except BrokenPipeError:
             raise  # Click ends quietly on this one.
-        except OSError as error:
+        except (TunecacheError, OSError) as error:
             raise click.ClickException(printable(str(error))) from None
 
 

@@ -65,10 +65,9 @@ class AsyncClient:
         try:
             step = await asyncio.to_thread(next, steps)
             while step.result is None:
-                outcome = asyncio.sleep(step.pause) if step.pause else tune()
-                step = await asyncio.to_thread(
-                    steps.send, await outcome if inspect.isawaitable(outcome) else outcome
-                )
+                work = asyncio.sleep(step.pause) if step.pause else tune()
+                outcome = await work if inspect.isawaitable(work) else work
+                step = await asyncio.to_thread(steps.send, outcome)
             return step.result
         finally:
             # After a cancellation a step may still be running. Its claim then lasts until it expires.

@@ -40,14 +40,14 @@ def predict(
     }
     results = [each for answer in explain(connection, classic_texts, toolchain) for each in answer["results"]]
     answers = dict(zip(classic_texts, results, strict=True))
-    return [
-        Prediction(
-            lookup, *(answers[lookup.key].get(name) for name in ("status", "digest", "reason", "summary"))
-        )
-        if lookup.key
-        else Prediction(lookup, "uncertain", summary=lookup.kernels[0].uncertain)
-        for lookup in found
-    ]
+
+    def prediction(lookup: Lookup) -> Prediction:
+        if lookup.key is None:
+            return Prediction(lookup, "uncertain", summary=lookup.kernels[0].uncertain)
+        answer = answers[lookup.key]
+        return Prediction(lookup, *map(answer.get, ("status", "digest", "reason", "summary")))
+
+    return list(map(prediction, found))
 
 
 def hit_rate(predictions: Sequence[Prediction]) -> float | None:

@@ -19,4 +19,5 @@ def pages(
         yield page
         if (cursor := page["next_cursor"]) is None:
             return
-        limit = limit and limit - len(page[items or route])
+        if limit is not None:
+            limit -= len(page[items or route])

@@ -17,6 +17,6 @@ def bump(connection: Connection, *, from_version: int, to: int | None, reason: s
             raise
         # An earlier try may have bumped, and its answer been lost. The refusal waited for every replica too.
         namespace = connection.call("GET", "")
-        if from_version < namespace["version"] >= (to or 0):
+        if namespace["version"] >= max(from_version + 1, to or 0):
             return namespace
         raise

@@ -1,4 +1,4 @@
-"""Every error that tunecache raises on purpose."""
+"""The errors that reach a caller, and the pieces that their messages are made of."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Self, TypeVar
@@ -32,7 +32,7 @@ class ForbiddenError(AccessDeniedError):
 
 
 class NotFoundError(TunecacheError):
-    """There is no such namespace or entry."""
+    """There is no such namespace, entry, snapshot or token."""
 
 
 class PreconditionError(TunecacheError):
@@ -63,8 +63,8 @@ def excerpt(text: str) -> str:
 
 
 def first_few(lines: Sequence[str]) -> str:
-    rest = len(lines) - 10
-    return "\n".join([*lines[:10], *[f"... and {rest:,} more."] * (rest > 0)])
+    shown, rest = "\n".join(lines[:10]), len(lines) - 10
+    return f"{shown}\n... and {rest:,} more." if rest > 0 else shown
 
 
 def check_each(field: str, items: Iterable[T], check: Callable[[T], U]) -> list[U]:

@@ -58,16 +58,18 @@ def read_key(message: Message, limits: Limits) -> Key:
     target, environment = message.target, message.environment
     if "/" in target.hlo_fingerprint + environment.codegen_version:
         raise InvalidInputError("hlo_fingerprint and codegen_version cannot hold a '/'.")
-    hlo = f"{target.explicit_version}/" * bool(target.explicit_version) + target.hlo_fingerprint
-    options = environment.codegen_options_fingerprint
-    version = environment.codegen_version + f"/{options}" * bool(options)
+    hlo, version = target.hlo_fingerprint, environment.codegen_version
+    if target.explicit_version:
+        hlo = f"{target.explicit_version}/{hlo}"
+    if environment.codegen_options_fingerprint:
+        version = f"{version}/{environment.codegen_options_fingerprint}"
     key = Key(target.device, hlo, parse_version(version), NAME)
     check_key(key, limits)
     return key
 
 
 def oldest_first(submissions: Sequence[Submission]) -> list[Submission]:
-    """A file's entries in the order to store them in. It has each target's best variant first; we, last."""
+    """The order to store a file's entries in: a file has the best variant first, but the newest wins."""
     variants: dict[tuple[str, str], dict[Key, list[Submission]]] = {}
     ordered = []
     for each in submissions:

@@ -35,7 +35,7 @@ def fingerprint_text(instruction: Instruction, limits: Limits, version: int | No
     return _Printer(limits, version, whole=True).line(instruction, {}, "")
 
 
-def post_order(computation: Computation) -> list[Instruction]:
+def _post_order(computation: Computation) -> list[Instruction]:
     """Depth first from each instruction that nothing uses, with control predecessors before operands."""
     used = {operand for instruction in computation.instructions for operand in instruction.operands}
     stack = [(each, False) for each in reversed(computation.instructions) if each not in used]
@@ -61,7 +61,7 @@ class _Printer:
         self._size = 0
 
     def body(self, computation: Computation, indent: str) -> str:
-        names = {each: f"tmp_{number}" for number, each in enumerate(post_order(computation))}
+        names = {each: f"tmp_{number}" for number, each in enumerate(_post_order(computation))}
         inner = f"{indent}  "
         lines = (
             f"{inner}{'ROOT ' * (each is computation.root)}{name} = {self.line(each, names, inner)}\n"

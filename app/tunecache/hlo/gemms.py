@@ -29,16 +29,12 @@ def gemm_in(computation: Computation) -> Gemm | None:
     for each in computation.instructions:
         if each.opcode == "dot" or "__cublas$" in each.attributes.get("custom_call_target", ""):
             try:
-                sides = [
-                    _side(each, side, operand)
-                    for side, operand in zip(("lhs", "rhs"), each.operands[:2], strict=True)
-                ]
+                lhs, rhs = each.operands[:2]
+                (left, left_role), (right, right_role) = _side(each, "lhs", lhs), _side(each, "rhs", rhs)
             except (LookupError, OverflowError, TypeError, ValueError):
                 return None
             result = each.shape.elements[0] if each.shape.elements else each.shape
-            return Gemm(
-                tuple(side[0] for side in sides), result.element_type, tuple(side[1] for side in sides)
-            )
+            return Gemm((left, right), result.element_type, (left_role, right_role))
     return None
 
 

@@ -10,7 +10,7 @@ from tunecache.hlo.model import Computation, Instruction, Shape
 from tunecache.hlo.transposes import Transpose, describe, normalize
 
 
-def roots(body: Computation) -> tuple[Instruction, ...]:
+def _roots(body: Computation) -> tuple[Instruction, ...]:
     return body.root.operands if body.root.opcode == "tuple" else (body.root,)
 
 
@@ -35,7 +35,7 @@ def heroes(body: Computation) -> list[Instruction]:
                 return found[0]
         return bottom if bottom.opcode == "reduce" else root
 
-    return [hero_of(root) for root in roots(body)]
+    return [hero_of(root) for root in _roots(body)]
 
 
 def consistent_transpose(body: Computation) -> Transpose | None:
@@ -44,7 +44,7 @@ def consistent_transpose(body: Computation) -> Transpose | None:
     first = next(filter(None, described), None)
     if first is None:
         return None
-    for root, own in zip(roots(body), described, strict=True):
+    for root, own in zip(_roots(body), described, strict=True):
         if not (own.movement == first.movement if own else _is_bitcast(root, first.input_shape)):
             return None
     return first

@@ -49,18 +49,14 @@ class Likeness:
 
 def compare(wanted: str, stored: str) -> Likeness | None:
     """For two texts that differ. None if they have nothing in common that is worth saying."""
-    same_but_for_sizes = without_sizes(wanted) == without_sizes(stored)
+    same_origins = without_sizes(wanted) == without_sizes(stored)
     wanted, stored = without_origins(wanted), without_origins(stored)
     if wanted == stored:
         return Likeness(1, "differs only in origin")
     if resized := _resized(wanted, stored):
         text = f"{resized.wanted_text}, stored {resized.stored}"
         # With another origin, padding would still miss.
-        return (
-            Likeness(2, text, resized)
-            if same_but_for_sizes
-            else Likeness(4, f"{text} and with another origin")
-        )
+        return Likeness(2, text, resized) if same_origins else Likeness(4, f"{text} and with another origin")
     if _TYPE.sub("", wanted) == _TYPE.sub("", stored):
         pairs = dict.fromkeys(zip(_TYPE.findall(wanted), _TYPE.findall(stored), strict=False))
         types = " and ".join(f"{theirs} in place of {ours}" for ours, theirs in pairs if ours != theirs)
@@ -89,8 +85,10 @@ def _gemm(hlo: str) -> Gemm | None:
 
 def _of_gemms(wanted: Gemm, stored: Gemm, otherwise: str) -> Likeness:
     turned = [at for at, role in enumerate(wanted.runs_along) if role != stored.runs_along[at]]
-    parts = [f"operand {turned[0]} is read transposed"] if len(turned) == 1 else []
-    parts += ["both operands are read transposed"] * (len(turned) == 2)
+    parts = []
+    if turned:
+        which = f"operand {turned[0]} is" if len(turned) == 1 else "both operands are"
+        parts.append(f"{which} read transposed")
     if wanted.result_type != stored.result_type:
         parts.append(f"stored with a result of {stored.result_type}, not {wanted.result_type}")
     if parts:

@@ -64,7 +64,7 @@ def _items(text: str) -> list[str]:
 def shape_text(shape: Shape) -> str:
     """As XLA prints it, with the layout."""
     if shape.is_tuple:
-        return f"({counted(map(shape_text, shape.elements))})"
+        return f"({_listed(map(shape_text, shape.elements))})"
     sizes = [
         "?" if size == UNBOUNDED else f"<={size}" if index in shape.dynamic else str(size)
         for index, size in enumerate(shape.dimensions)
@@ -73,7 +73,7 @@ def shape_text(shape: Shape) -> str:
     return f"{shape.element_type}[{','.join(sizes)}]" + (layout and f"{{{layout}}}")
 
 
-def counted(items: Iterable[str]) -> str:
+def _listed(items: Iterable[str]) -> str:
     """Joined by commas, with XLA's comment before every fifth."""
     return ", ".join(
         f"/*index={index}*/{item}" if index and index % 5 == 0 else item for index, item in enumerate(items)

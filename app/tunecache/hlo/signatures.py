@@ -1,6 +1,7 @@
 """Texts that similar keys have in common, so that an index can find one key from another.
 
 They come from patterns, not from the parser: every stored key needs them, also one that does not parse.
+They are stored, so a change to how one is spelled hides every key that was indexed before it.
 """
 
 import re
@@ -93,11 +94,8 @@ def of_wanted(hlo: str) -> set[Signature]:
         for varied in (places, *islice(subsets, _MAX_SUBSETS)):
             found.add(Signature(_family(pattern, sizes, varied), size))
             for other in set(sizes) - {size}:
-                found.add(
-                    Signature(
-                        f"{outline} {[other if at in varied else each for at, each in enumerate(sizes)]}"
-                    )
-                )
+                resized = [other if at in varied else each for at, each in enumerate(sizes)]
+                found.add(Signature(f"{outline} {resized}"))
     return found
 
 

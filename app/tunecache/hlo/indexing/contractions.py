@@ -27,9 +27,8 @@ def reduce_reads(instruction: Instruction) -> list[IndexingMap]:
         dimension(kept.index(axis)) if axis in kept else symbol(reduced.index(axis))
         for axis in range(len(data))
     )
-    return [map_over(result, index, (data[axis] for axis in reduced))] * count + [
-        map_over(result, ())
-    ] * count
+    along = map_over(result, index, (data[axis] for axis in reduced))
+    return [along] * count + [map_over(result, ())] * count
 
 
 def reduce_feeds(instruction: Instruction, operand: int) -> IndexingMap:

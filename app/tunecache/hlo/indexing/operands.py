@@ -124,7 +124,7 @@ def bare_maps(maps: IndexingSet) -> frozenset[IndexingMap]:
     return frozenset(each.map for each in maps)
 
 
-def side_map(main: IndexingMap, results: Iterable[Expression]) -> IndexingMap:
+def _side_map(main: IndexingMap, results: Iterable[Expression]) -> IndexingMap:
     """A source's or replica's map: the variables of `main`, less the runtime ones if it uses none."""
     results = tuple(results)
     has_runtime = any(variable.kind == Kind.RUNTIME for each in results for variable in each.variables)
@@ -144,9 +144,9 @@ def compose_operands(first: OperandIndexing, second: OperandIndexing) -> Operand
     for owner, values in ((second, through), (first, renumbering)):
         for source in owner.sources:
             index = (result.substitute(values) for result in source.map.results)
-            sources.append(RuntimeSource(source.instruction, side_map(main, index)))
+            sources.append(RuntimeSource(source.instruction, _side_map(main, index)))
         if owner.replica:
-            replica = side_map(main, (result.substitute(values) for result in owner.replica.results))
+            replica = _side_map(main, (result.substitute(values) for result in owner.replica.results))
     return OperandIndexing(main, tuple(sources), replica)
 
 
@@ -159,5 +159,5 @@ def _unstacked(stacked: IndexingMap, like: OperandIndexing) -> OperandIndexing:
     main = replace(stacked, results=take(like.map))
     if main.is_known_empty:
         return OperandIndexing(main)
-    sources = tuple(replace(source, map=side_map(main, take(source.map))) for source in like.sources)
-    return OperandIndexing(main, sources, like.replica and side_map(main, take(like.replica)))
+    sources = tuple(replace(source, map=_side_map(main, take(source.map))) for source in like.sources)
+    return OperandIndexing(main, sources, like.replica and _side_map(main, take(like.replica)))
