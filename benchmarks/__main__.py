@@ -16,6 +16,7 @@ from benchmarks import (
     exports,
     get,
     imports,
+    inductor,
     lookup,
     pull,
     report,
@@ -30,6 +31,7 @@ from benchmarks.stack import serving, storage
 BENCHMARKS = {
     "get": get.measure,
     "lookup": lookup.measure,
+    "inductor": inductor.measure,
     "import": imports.measure,
     "writes": writes.measure,
     "run": run.measure,

@@ -194,7 +194,7 @@ def test_run_that_found_the_server_down_spares_its_processes_the_wait(ns, machin
 def test_failure_in_many_processes_is_one_line_from_run(ns, machine, options, status):
     with watching(ns, lambda path: 500 if "kind=" in path else None) as (url, _):
         ran = machine.run("--url", url, *options, *PROGRAM, "forked:get:a", "forked:get:b", status=status)
-    assert ran.stderr.count("Kernels are tuned without the cache") == 1
+    assert ran.stderr.count("answered 500") == 1
 
 
 def test_write_whose_answer_was_lost_is_stored_once(ns, machine):

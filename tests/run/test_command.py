@@ -104,6 +104,11 @@ def test_flag_that_clashes_is_kept_and_named(machine, flag, leaves_the_cache_usa
     machine.run("--strict", "true", env={"XLA_FLAGS": flag}, status=0 if leaves_the_cache_usable else 125)
 
 
+def test_determinism_flag_is_no_clash_for_a_jax_that_looks_up_in_spite_of_it(machine):
+    machine.install_jax("0.10.2")
+    assert len(machine.run("--strict", "true", env={"XLA_FLAGS": "--xla_gpu_deterministic_ops"}).lines) == 1
+
+
 def test_entries_that_the_user_loaded_are_not_taken_for_new(ns, machine):
     ran = machine.look(env={"XLA_FLAGS": "--xla_gpu_load_autotune_results_from=old.pb"})
     assert "dump" not in ran.environment["XLA_FLAGS"].replace(str(machine.state), "")

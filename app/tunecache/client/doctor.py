@@ -34,7 +34,7 @@ def examine(url: str, namespace: str, command: Sequence[str]) -> Iterator[Findin
             Finding(
                 "settings", "error" if clash.defeats_the_cache else "warning", f"{clash.message} Remove it."
             )
-            for clash in flags.clashes(frozen=False)
+            for clash in flags.clashes(installed.jax, frozen=False)
         ]
         if kind and (new_format := flags.switch("xla_gpu_use_new_autotune_cache_format")) is not None:
             kind = "xla-fingerprint" if new_format else "xla"

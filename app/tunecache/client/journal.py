@@ -5,9 +5,9 @@ Any number of processes append to the journal, and some are killed, so each line
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -15,7 +15,9 @@ from tunecache.client.harvest import Harvest
 from tunecache.core.entries import Result, Submission
 from tunecache.core.keys import Key
 
+PLUGINS_VARIABLE = "TUNECACHE_PLUGINS"
 BRIEFING_VARIABLE = "TUNECACHE_BRIEFING"
+_MAX_WARNINGS = 3
 
 # A `failure` is the cache's, and so an error in a strict run. A `warning` is about one kernel or framework.
 EventName = Literal["reused", "tuned", "shared", "warning", "failure"]
@@ -40,6 +42,15 @@ class Event(NamedTuple):
     text: str | None = None  # a tuned result, or a message
 
 
+@dataclass(frozen=True, slots=True)
+class Account:
+    """What a whole journal says."""
+
+    found: Harvest = field(default_factory=Harvest)
+    warnings: list[str] = field(default_factory=list)
+    failure: str | None = None
+
+
 def append(path: str, event: Event) -> None:
     """Never makes the file: once `run` has removed it, nobody would read it."""
     key = event.key and (event.key.device, event.key.hlo, event.key.version, event.key.kind)
@@ -49,12 +60,25 @@ def append(path: str, event: Event) -> None:
         file.write(line)
 
 
-def read(path: Path) -> Iterator[Event]:
+def begin(briefing: Briefing, environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables that turn the plugins on: all of them, since a command may start any Python."""
+    Path(str(briefing.journal)).touch(0o600)
+    return {
+        PLUGINS_VARIABLE: environment.get(PLUGINS_VARIABLE) or "all",
+        BRIEFING_VARIABLE: json.dumps(asdict(briefing)),
+    }
+
+
+def read(path: Path) -> Account:
+    events = []
     with suppress(FileNotFoundError), path.open("rb") as file:
         for line in file:
             with suppress(ValueError, TypeError):
                 name, key, text = json.loads(line)
-                yield Event(name, key and Key(*key), text)
+                events.append(Event(name, key and Key(*key), text))
+    warnings = dict.fromkeys(str(each.text) for each in events if each.name == "warning")
+    failure = next((each.text for each in events if each.name == "failure"), None)
+    return Account(harvest(events), list(warnings)[:_MAX_WARNINGS], failure)
 
 
 def harvest(events: Iterable[Event]) -> Harvest:

@@ -19,8 +19,6 @@ from tunecache.client.outbox import Job, Outbox
 from tunecache.core.errors import InvalidInputError, TunecacheError, UnavailableError
 from tunecache.core.names import check_name
 
-_MAX_WARNINGS = 3  # of the plugins
-
 
 @dataclass(frozen=True, slots=True)
 class Options:
@@ -55,12 +53,13 @@ class Run:
         self._server: Connection | None = None
         self._synced = self._reachable = False
         self._user_flags = xla_flags.UserFlags(os.environ)
-        for clash in self._user_flags.clashes(frozen=options.frozen):
+        for clash in self._user_flags.clashes(installed.jax, frozen=options.frozen):
             if clash.defeats_the_cache and (options.strict or not self._user_flags.allows_our_directory):
                 raise InvalidInputError(f"{clash.message} Remove it.")
             say(clash.message)
         self._installed = installed
         self._toolchain = options.toolchain or (installed.toolchain.tag if installed.toolchain else None)
+        self._only_plugins = bool(installed.plugins) and self._toolchain is None
         self._multi_process = jobs.is_multi_process(os.environ) or options.snapshot is not None
         state, namespace = slots.state_directory(os.environ), check_name("namespace", options.namespace)
         self._slot = slots.take(state, namespace, self._toolchain)
@@ -107,27 +106,21 @@ class Run:
 
     def finish(self) -> Summary:
         """Share what the command tuned, whether or not it succeeded, and report its usage."""
-        options, job = self._options, self._job
-        of_xla, events = self._collect(job, keep=not options.frozen)
-        of_plugins = journal.harvest(events)
-        for warning in list(dict.fromkeys(each.text for each in events if each.name == "warning"))[
-            :_MAX_WARNINGS
-        ]:
+        of_xla, account = self._collect(self._job, keep=not self._options.frozen)
+        of_plugins = account.found
+        for warning in account.warnings:
             self._say(f"warning: {warning}")
         waiting = len(of_xla.to_share) + len(of_plugins.to_share)
         fate = self._share() if waiting else "shared"
-        uses_plugins = (
-            of_plugins.reused or of_plugins.tuned or (self._installed.plugins and not self._toolchain)
-        )
-        if uses_plugins and of_xla.reused is None and not of_xla.tuned:
+        if used_plugins := of_plugins.reused or of_plugins.tuned:
+            self._report(of_plugins, f"{self._job.id}-plugins")
+        if (used_plugins or self._only_plugins) and of_xla.reused is None and not of_xla.tuned:
             of_xla.reused = []  # There is no sign that XLA ran.
         else:
-            self._report(of_xla, job.id)
-        if uses_plugins:
-            self._report(of_plugins, f"{job.id}-plugins")
-        if failure := next((each.text for each in events if each.name == "failure"), None):
-            with self._tolerating(""):
-                raise TunecacheError(failure)
+            self._report(of_xla, self._job.id)
+        if account.failure:
+            with self._tolerating("Kernels were tuned without the cache."):
+                raise TunecacheError(account.failure)
         to_share = len(of_xla.to_share) + len(of_plugins.tuned)
         return Summary(
             None if of_xla.reused is None else len(of_xla.reused) + len(of_plugins.reused or ()),
@@ -189,7 +182,7 @@ class Run:
             if self._options.strict:
                 raise
             self._reachable &= not isinstance(error, UnavailableError)
-            self._warn(f"{error} {consequence}".rstrip())
+            self._warn(f"{error} {consequence}")
 
     def _warn(self, message: str) -> None:
         if not self._warned:
@@ -216,19 +209,19 @@ class Run:
         except (FileNotFoundError, ValueError, TypeError):
             return None
 
-    def _collect(self, job: Job | None, *, keep: bool = True) -> tuple[Harvest, list[journal.Event]]:
+    def _collect(self, job: Job | None, *, keep: bool = True) -> tuple[Harvest, journal.Account]:
         """Move what `job` tuned to the outbox, and leave only pulled files in the directory.
 
         Returns what XLA did, and what the plugins did.
         """
-        written, found, events = self._mirror.survey(), Harvest(), []
+        written, found, account = self._mirror.survey(), Harvest(), journal.Account()
         if job:
             dump = Path(job.dump) if job.dump else None
             found = harvest.gather(
                 self._mirror.directory, written, self._mirror.intact, dump, multi_process=job.multi_process
             )
-            events = list(journal.read(self._journal(job)))
-            if keep and (results := found.to_share + journal.harvest(events).to_share):
+            account = journal.read(self._journal(job))
+            if keep and (results := found.to_share + account.found.to_share):
                 self._outbox.add(job, results)
             if dump:
                 dump.unlink(missing_ok=True)
@@ -236,7 +229,7 @@ class Run:
             each.unlink()
         self._job_file.unlink(missing_ok=True)
         self._mirror.tidy(written)
-        return found, events
+        return found, account
 
     def _outputs_directory(self) -> Path:
         """Bazel sets the variable for its own use, so we keep to its directory unless another run has it."""
@@ -252,20 +245,17 @@ class Run:
         off = {"JAX_ENABLE_COMPILATION_CACHE": "false"}
         if self._options.frozen:
             return off
-        jax = self._installed.toolchain.jax if self._installed.toolchain else None
         if (self._multi_process or self._slot.number) and xla_flags.directory_enters_jax_key(
-            self._mirror.directory, jax
+            self._mirror.directory, self._installed.jax
         ):
             self._say("JAX's persistent compilation cache is off, since its key may differ between slots.")
             return off
         return {}
 
     def _plugin_settings(self) -> dict[str, str]:
-        """Whatever was detected, since the command may start Pythons that we cannot see."""
         options, job = self._options, self._job
         if options.offline:
-            return {"TUNECACHE_PLUGINS": "none"}
-        self._journal(job).touch(0o600)
+            return {journal.PLUGINS_VARIABLE: "none"}
         briefing = journal.Briefing(
             options.url,
             options.namespace,
@@ -277,25 +267,23 @@ class Run:
             options.snapshot,
             options.frozen,
         )
-        return {
-            "TUNECACHE_PLUGINS": os.environ.get("TUNECACHE_PLUGINS") or "all",
-            journal.BRIEFING_VARIABLE: json.dumps(asdict(briefing)),
-        }
+        return journal.begin(briefing, os.environ)
 
     def _journal(self, job: Job) -> Path:
         return self._slot.path / f"{job.id}.journal"
 
     def _advise(self) -> None:
         options, installed = self._options, self._installed
-        if installed.complaint and not os.environ.get("TUNECACHE_PLUGINS"):
+        if installed.complaint and not os.environ.get(journal.PLUGINS_VARIABLE):
             self._say(installed.complaint)
-        only_plugins = self._toolchain is None and installed.plugins
-        if (options.devices or options.frozen) and not (self._mirror.intact or self._warned or only_plugins):
+        if (options.devices or options.frozen) and not (
+            self._mirror.intact or self._warned or self._only_plugins
+        ):
             wanted = " for that --device, which must be named as `tunecache ls` shows it" * bool(
                 options.devices
             )
             self._say(f"there are no entries from namespace {options.namespace}{wanted}.")
-        if self._toolchain is None and not only_plugins:
+        if self._toolchain is None and not self._only_plugins:
             self._say("found no JAX in the command's environment. If it uses one, name it with --toolchain.")
         if self._multi_process and self._options.snapshot is None:
             self._say("this job has several processes. Pass --snapshot JOB_ID to give all the same entries.")

@@ -56,6 +56,10 @@ class Installed:
     has_tunecache: bool  # without which no plugin starts
 
     @property
+    def jax(self) -> tuple[int, ...] | None:
+        return self.toolchain.jax if self.toolchain else None
+
+    @property
     def complaint(self) -> str | None:
         if self.plugins and not self.has_tunecache:
             names = ", ".join(self.plugins)

@@ -19,6 +19,8 @@ _LOAD = ("xla_gpu_load_autotune_results_from", "xla_load_autotune_cache_from")
 _DUMP = ("xla_gpu_dump_autotune_results_to", "xla_dump_autotune_cache_to")
 _MODE = ("xla_gpu_experimental_autotune_cache_mode", "xla_autotune_cache_mode")
 _FAIL_ON_MISS = ("xla_gpu_require_complete_aot_autotune_results", "xla_fail_on_autotune_cache_miss")
+_DETERMINISM = ("xla_gpu_deterministic_ops", "xla_gpu_exclude_nondeterministic_ops")
+_CACHE_IN_SPITE_OF_DETERMINISM = "xla_gpu_experimental_use_autotune_cache_also_for_deterministic_ops"
 _JAX_XLA_CACHES = "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES"
 _KERNEL_CACHE = "xla_gpu_kernel_cache_file"
 
@@ -63,7 +65,7 @@ class UserFlags:
         """A dump holds whatever was loaded too, which could then not be told from new results."""
         return not self.given(_DIRECTORY + _DUMP + _LOAD)
 
-    def clashes(self, *, frozen: bool) -> list[Clash]:
+    def clashes(self, jax: tuple[int, ...] | None, *, frozen: bool) -> list[Clash]:
         found = []
         if flag := self.given(_DIRECTORY):
             found.append(Clash(f"{flag} in XLA_FLAGS keeps XLA from using tunecache's directory.", True))
@@ -79,14 +81,13 @@ class UserFlags:
             )
         if self._values.get("xla_gpu_autotune_level") == "0":
             found.append(Clash("--xla_gpu_autotune_level=0 in XLA_FLAGS makes XLA skip its lookups.", True))
-        if not self.switch("xla_gpu_experimental_use_autotune_cache_also_for_deterministic_ops"):
-            if self.switch("xla_gpu_deterministic_ops"):
-                found.append(
-                    Clash("--xla_gpu_deterministic_ops in XLA_FLAGS makes XLA skip its lookups.", True)
-                )
-            # Only a warning, since JAX 0.10.2 looks up in spite of it.
-            if self.switch(name := "xla_gpu_exclude_nondeterministic_ops"):
-                found.append(Clash(f"--{name} in XLA_FLAGS makes JAX 0.11.2 and later skip their lookups."))
+        # JAX 0.10 looks up in spite of these. Strict runs have always accepted the second.
+        if not ((jax and jax < (0, 11)) or self.switch(_CACHE_IN_SPITE_OF_DETERMINISM)):
+            found += [
+                Clash(f"--{name} in XLA_FLAGS makes XLA skip its lookups.", name == _DETERMINISM[0])
+                for name in _DETERMINISM
+                if self.switch(name)
+            ]
         if self.jax_caches == "all" or _DIRECTORY[0] in self.jax_caches:
             found.append(
                 Clash(f"{_JAX_XLA_CACHES} asks for JAX's own autotune directory, which is overridden.")

@@ -38,7 +38,8 @@ def record(event: Event) -> None:
     elif event.key:
         unreported.append(event)
     else:
-        logging.getLogger("tunecache").warning("tunecache: %s", event.text)
+        consequence = " Kernels are tuned without the cache." * (event.name == "failure")
+        logging.getLogger("tunecache").warning("tunecache: %s%s", event.text, consequence)
 
 
 @cache

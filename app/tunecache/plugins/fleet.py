@@ -84,7 +84,7 @@ class Fleet:
                 yield
             except TunecacheError as error:
                 self._reads = False
-                events.record(Event("failure", text=f"{error} Kernels are tuned without the cache."))
+                events.record(Event("failure", text=str(error)))
 
     def _copy(self, group: Group) -> Prefetch | None:
         if not self._reads:
