@@ -11,7 +11,7 @@ from tests.support.variants import VARIANTS
 from tunecache.core.entries import Submission
 from tunecache.core.errors import InvalidInputError, TooLargeError
 from tunecache.core.limits import Limits
-from tunecache.formats import encodings, wire, xla_reader
+from tunecache.formats import encodings, results_files, wire, xla_reader
 
 TEXT_FILES = [CLASSIC / "results.textproto", FINGERPRINT / "cache.textproto"]
 
@@ -58,14 +58,14 @@ def test_scopes_of_a_fingerprint_file_are_passed_over():
 def test_file_as_people_save_it_reads_like_a_clean_one(path, variant):
     saved = VARIANTS[variant](path.read_text())
     assert read(saved) == read(path.read_bytes())
-    assert xla_reader.looks_like_results(saved[:4097])
+    assert results_files.looks_like_results(saved[:4097])
 
 
 @pytest.mark.parametrize(
     "head", [b"Results of the run:", b"version: 3.8\nservices:", b'{"device": 1}', b"\x89PNG\r\n\x1a\n", b""]
 )
 def test_other_files_do_not_look_like_results(head):
-    assert not xla_reader.looks_like_results(head)
+    assert not results_files.looks_like_results(head)
 
 
 @pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"\r"])

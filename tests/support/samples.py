@@ -1,5 +1,6 @@
 """Entries and files for tests, and a referee that reads XLA's files with the protobuf library alone."""
 
+import json
 from pathlib import Path
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
@@ -16,6 +17,7 @@ H100 = (
     "DNN version: 9.10.0"
 )
 H100_FINGERPRINT = "699b92c0fb30cb16"
+JSON_KINDS = ("triton", "inductor", "helion")
 TRITON = "triton { block_m: 64 block_n: 64 block_k: 32 num_stages: 3 num_warps: 4 num_ctas: 1 }"
 
 
@@ -36,6 +38,19 @@ def fingerprint_entry(number, algorithm=1, **fields):
         "result": f"optimal_config {{ backend: CUBLASLT backend_config {{ {gemm(algorithm)} }} }}",
         **fields,
     }
+
+
+def json_entry(kind, name, warps=4, **fields):
+    """An entry of one of the kinds whose results are JSON."""
+    launch = {"num_warps": warps, "num_stages": 2}
+    slow = {"kwargs": {"BLOCK": 16}, "num_warps": 1, "num_stages": 1}
+    record = {
+        "triton": {"configs_timings": [[slow, [float("inf")]], [{"kwargs": {"BLOCK": 64}, **launch}, [0.5]]]},
+        "inductor": {"XBLOCK": 64, **launch, "configs_hash": "abc", "time_taken_ms": 10 * warps},
+        "helion": {"config": json.dumps({"block_sizes": [64, 32], **launch})},
+    }[kind]
+    key = {"kind": kind, "device": "NVIDIA H100", "hlo": f"kernel {name}", "version": "3.9.0"}
+    return {**key, "result": json.dumps(record, indent=1), **fields}
 
 
 def text_file(*results):

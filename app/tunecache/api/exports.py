@@ -1,4 +1,4 @@
-"""The route that exports XLA's files."""
+"""The route that exports entries."""
 
 import asyncio
 import json
@@ -18,13 +18,18 @@ from tunecache.api.context import NamespaceName, TheCache
 from tunecache.api.schemas import Filters, Time, as_of
 from tunecache.core.errors import UnavailableError
 from tunecache.core.names import check_toolchain
-from tunecache.formats.xla_writer import Layout
+from tunecache.formats.layouts import Layout
 from tunecache.service.exports import Export, ExportOptions, export
 
 router = APIRouter(tags=["entries"])
 
 _STALLED_READER_SECONDS = 60
-_MEDIA_TYPES = {"binary": "application/octet-stream", "text": "text/plain", "directory": "application/jsonl"}
+_MEDIA_TYPES = {
+    "binary": "application/octet-stream",
+    "text": "text/plain",
+    "directory": "application/jsonl",
+    "jsonl": "application/jsonl",
+}
 _DOCUMENTED = {
     "description": "The file. If the export fails midway, the connection is cut before the body has ended.",
     "content": {media_type: {"schema": {"type": "string"}} for media_type in _MEDIA_TYPES.values()},
@@ -44,7 +49,8 @@ class ExportQuery(Filters):
     format: Layout = Field(
         "binary",
         description="`binary` holds both of XLA's formats. `text` holds one, chosen by `kind`. "
-        "`directory` is one JSON line for each file: `path` and `content_base64`.",
+        "`directory` is one JSON line for each file: `path` and `content_base64`. "
+        "`jsonl` holds every kind: one line for each entry, as `POST /entries` takes it.",
     )
     toolchain: str | None = Field(None, description="Prefer the fingerprint variants pushed with this tag.")
     omit_version: bool = Field(False, description="Leave out the keys' versions, for JAX before 0.6.")
@@ -57,7 +63,7 @@ class ExportQuery(Filters):
 async def export_file(
     name: NamespaceName, query: Annotated[ExportQuery, Query()], cache: TheCache
 ) -> Response:
-    """Stream the entries as XLA reads them, from one snapshot of the database."""
+    """Stream the entries, as XLA reads them or as JSON Lines, from one snapshot of the database."""
     since = query.invalidated_since or (datetime.min.replace(tzinfo=UTC) if query.invalidated else None)
     options = ExportOptions(
         query.format,

@@ -9,12 +9,11 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, WithJsonSchem
 from pydantic_core import PydanticCustomError
 
 from tunecache.core.entries import Selection
-from tunecache.core.errors import InvalidInputError
 from tunecache.core.keys import MAX_DEVICE_BYTES, XLA, Key, check_digest, parse_version
 from tunecache.core.limits import Limits
 from tunecache.core.names import MAX_LINK_BYTES, check_labels, check_text, parse_labels
 from tunecache.core.namespaces import FIRST_VERSION, Namespace
-from tunecache.formats import kinds
+from tunecache.formats import json_entries, kinds
 
 
 def _in_utc(time: datetime) -> datetime:
@@ -58,14 +57,7 @@ class KeyIn(Body):
     digest: str | None = None
 
     def checked(self, limits: Limits) -> Key | str:
-        kind = kinds.named(self.kind)
-        if self.digest is None:
-            key = Key(self.device or "", self.hlo or "", self.version, self.kind)
-            kind.check_key(key, limits)
-            return key
-        if (self.device, self.hlo, self.version) != (None, None, None):
-            raise InvalidInputError("give either a digest or a key, not both.")
-        return check_digest(self.digest)
+        return json_entries.key_of(self.kind, self.device, self.hlo, self.version, self.digest, limits)
 
 
 class ResultOut(BaseModel):

@@ -1,6 +1,5 @@
 """Routes that store results."""
 
-import base64
 from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, get_args
@@ -15,11 +14,11 @@ from tunecache.api.context import NamespaceName, TheCache, TheLimits
 from tunecache.api.schemas import Body, Input, KeyIn, ResultOut
 from tunecache.core.entries import Outcome, Status, Submission, result_fields
 from tunecache.core.errors import InvalidInputError, check_each
-from tunecache.core.keys import MAX_VERSION, XLA, lacks_version, stamped
+from tunecache.core.keys import MAX_VERSION, lacks_version, stamped
 from tunecache.core.limits import Limits
 from tunecache.core.names import check_labels, check_reason, check_toolchain, parse_labels
 from tunecache.core.tokens import Token
-from tunecache.formats import kinds, xla_fingerprint, xla_reader
+from tunecache.formats import json_entries, results_files
 from tunecache.service.writes import Receipt, Write
 
 router = APIRouter(tags=["entries"], responses=problems.documented(409, 413, 507))
@@ -38,20 +37,9 @@ class EntryIn(KeyIn):
     result_base64: str | None = Field(None, description="In protobuf's binary form.")
 
     def submission(self, limits: Limits) -> Submission:
-        key = self.checked(limits)
-        if isinstance(key, str) and self.kind != XLA:
-            raise InvalidInputError("only an xla entry can be written by digest. Give the key.")
-        return Submission(key, kinds.named(self.kind).read_result(self._value(), limits))
-
-    def _value(self) -> str | bytes:
-        if self.result is not None and self.result_base64 is None:
-            return self.result
-        if self.result is not None or self.result_base64 is None:
-            raise InvalidInputError("give either result or result_base64.")
-        try:
-            return base64.b64decode("".join(self.result_base64.split()), validate=True)
-        except ValueError:
-            raise InvalidInputError("result_base64 is not base64.") from None
+        return json_entries.submission_of(
+            self.kind, self.checked(limits), self.result, self.result_base64, limits
+        )
 
 
 class _WriteOptions(Input):
@@ -118,7 +106,7 @@ async def import_file(
     cache: TheCache,
     limits: TheLimits,
 ) -> Response:
-    """Store the entries of one of XLA's files: either format, text or binary, gzipped or not."""
+    """Store the entries of a file, gzipped or not: JSON Lines, or either of XLA's formats in any encoding."""
     labels = parse_labels(query.label)
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise InvalidInputError(
@@ -126,18 +114,19 @@ async def import_file(
         )
 
     def parse(data: bytes) -> tuple[list[Submission], int]:
-        submissions = []
-        for item in xla_reader.read(data, "body", limits):
-            if isinstance(item, InvalidInputError):
-                raise item
-            submissions.append(item)
-        submissions, count = xla_fingerprint.oldest_first(submissions), _without_version(submissions)
+        submissions = results_files.read(data, "body", limits, _refuse_if_invalid)
+        count = _without_version(submissions)
         if query.version is not None:
             submissions = [Submission(stamped(each.key, query.version), each.result) for each in submissions]
         return submissions, count
 
     submissions, stamped_count = await bodies.read_file(request, limits, parse)
     return _respond(await cache.writes.store(name, _write(submissions, caller, labels, query)), stamped_count)
+
+
+def _refuse_if_invalid(item: results_files.Item) -> None:
+    if isinstance(item, InvalidInputError):
+        raise item
 
 
 def _write(

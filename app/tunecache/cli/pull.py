@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from tunecache.client.connection import Connection
 
 _LEFT_OUT = {
-    "digest_only": "known by digest alone, which only a directory can hold",
+    "digest_only": "known by digest alone, which only a directory or a .jsonl file can hold",
+    "other_kind": "of kinds other than XLA's, which only a .jsonl file can hold",
     "other_format": "of XLA's other format. A text file holds one: pull to a .pb file, or choose with --kind",
     "other_variant": "from other toolchains. A directory holds one for each kernel: choose with --toolchain",
     "unknown_fields": "with unknown fields, which exist only in the encoding that was pushed",
@@ -32,10 +33,11 @@ _LEFT_OUT = {
 @options.as_json
 @options.connected
 def pull(connection: "Connection", path: Path, as_json: bool, **query: Any) -> None:
-    """Download entries, for XLA to load.
+    """Download entries, for XLA to load or to push again.
 
-    PATH is a binary file if it ends in .pb, a text file if it ends in .textproto or the like, and else a
-    cache directory. The binary file and the directory serve every JAX release.
+    PATH is a binary file if it ends in .pb, a text file if it ends in .textproto or the like, JSON Lines if
+    it ends in .jsonl, and else a cache directory. The binary file and the directory serve every JAX
+    release. Only JSON Lines holds the kinds other than XLA's.
     """
     from tunecache.client import pull as downloads
 

@@ -57,9 +57,10 @@ def push(
     yes: bool,
     as_json: bool,
 ) -> None:
-    """Upload XLA's results files and cache directories.
+    """Upload results files and XLA's cache directories.
 
-    Either format, text or binary, gzipped or not. All input is checked before any of it is sent.
+    A file is JSON Lines, or either of XLA's formats in text or binary, gzipped or not. All input is checked
+    before any of it is sent.
     """
     from tunecache.client import push as uploads
 
@@ -139,7 +140,7 @@ def _describe(report: dict[str, Any]) -> None:
     if report["unknown_fields"]:
         output.note(
             f"{counted(report['unknown_fields'], 'result has', 'results have')} fields that tunecache "
-            "does not know, and can be pulled only in the encoding (text or binary) that was pushed."
+            "does not know, and can reach XLA only in the encoding (text or binary) that was pushed."
         )
     if report["invalid"]:
         output.note(f"Skipped as invalid:\n{first_few(report['invalid'])}")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tunecache.client.connection import Connection
 
 _VERSION = click.IntRange(1, MAX_VERSION)
-_UNDO = "For 7 days, `tunecache pull --invalidated` can get them back."
+_UNDO = "For 7 days, `tunecache pull --invalidated FILE.jsonl` can get them back."
 
 
 @click.command()
@@ -52,7 +52,7 @@ def bump(
         f"Namespace {namespace['name']} is at version {namespace['version']}. Earlier entries are invalid."
     )
     output.note(
-        f"{_UNDO}\nA bump does not reach files that were pulled, or executables that JAX has already cached."
+        f"{_UNDO}\nA bump does not reach files that were pulled, or what a compiler has already cached."
     )
 
 

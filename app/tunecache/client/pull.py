@@ -1,4 +1,4 @@
-"""Downloads entries into one of XLA's files, or into its cache directory."""
+"""Downloads entries into a file, or into XLA's cache directory."""
 
 import base64
 import gzip
@@ -15,15 +15,7 @@ from tunecache.client import directory
 from tunecache.client.connection import Connection
 from tunecache.client.files import replacing
 from tunecache.core.errors import InvalidInputError
-from tunecache.formats.xla_paths import BINARY_SUFFIXES, TEXT_SUFFIXES
-
-
-def layout_of(path: Path) -> str:
-    name = path.name.removesuffix(".gz")
-    if name.endswith(TEXT_SUFFIXES):
-        return "text"
-    # XLA minds the case, and reads RESULTS.TXT as binary.
-    return "binary" if name.lower().endswith(TEXT_SUFFIXES + BINARY_SUFFIXES) else "directory"
+from tunecache.formats.layouts import FILE_SUFFIXES, layout_of
 
 
 def pin(connection: Connection, snapshot: str) -> None:
@@ -37,11 +29,11 @@ def pull(
 
     Nothing at `path` changes until the download is whole.
     """
-    layout = layout_of(path)
+    layout = layout_of(path.name)
     if path.is_dir() and layout != "directory":
         raise InvalidInputError(f"{path} is a directory, but its name asks for a file. Choose another name.")
     if path.exists() and not path.is_dir() and layout == "directory":
-        suffixes = ", ".join(BINARY_SUFFIXES + TEXT_SUFFIXES)
+        suffixes = ", ".join(FILE_SUFFIXES)
         raise InvalidInputError(
             f"{path} is a file, but pull writes a directory unless the name ends in one of {suffixes}."
         )

@@ -1,4 +1,4 @@
-"""Uploads XLA's files."""
+"""Uploads results files."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -10,6 +10,7 @@ from tunecache.client.connection import Connection
 from tunecache.core.entries import Status, Submission
 from tunecache.core.errors import InvalidInputError, first_few
 from tunecache.core.keys import Key, digest_of, lacks_version, stamped
+from tunecache.formats import xla_writer
 
 
 def push(
@@ -42,10 +43,14 @@ def push(
         "conflicts": [each.digest for each in receipt.written if each.status == "conflict"],
         "stamped": len(versionless),
         "stamped_version": (version or receipt.version) if versionless else None,
-        "unknown_fields": sum(None in (each.result.text, each.result.binary) for each in submissions),
+        "unknown_fields": sum(map(_has_unknown_fields, submissions)),
         "invalid": invalid,
         "ignored": [str(path) for path in found.ignored],
     }
+
+
+def _has_unknown_fields(submission: Submission) -> bool:
+    return submission.kind in xla_writer.KINDS and None in (submission.result.text, submission.result.binary)
 
 
 def distinct(submissions: Sequence[Submission], version: int | None) -> list[Submission]:

@@ -9,14 +9,15 @@ from pathlib import Path
 from tunecache.core.entries import Submission
 from tunecache.core.errors import InvalidInputError
 from tunecache.core.limits import MIB, Limits
-from tunecache.formats import encodings, xla_fingerprint, xla_reader
+from tunecache.formats import encodings, results_files
+from tunecache.formats.results_files import looks_like_results
 from tunecache.formats.xla_paths import BINARY_SUFFIXES, TEXT_SUFFIXES
 
 STDIN = Path("-")
 
 _MAX_GUNZIPPED_BYTES = 2048 * MIB
 _HEAD_BYTES = 16 << 10
-# Files named so are meant as results whatever they hold. Anything may be called .txt or .bin.
+# Files named so are meant as results whatever they hold. Anything may be called .txt, .bin or .jsonl.
 _TELLING_SUFFIXES = tuple({*TEXT_SUFFIXES, *BINARY_SUFFIXES} - {".txt", ".bin"})
 
 
@@ -61,26 +62,27 @@ def _read_file(
     path: Path, limits: Limits, sources: Sources, on_progress: Callable[[int], None], *, may_be_other: bool
 ) -> None:
     name = "standard input" if path == STDIN else str(path)
+    # Held back to the end: an error that spoils the whole file may come after its entries.
+    invalid = []
+
+    def note(item: results_files.Item) -> None:
+        on_progress(1)
+        if isinstance(item, InvalidInputError):
+            invalid.append(item)
+
     try:
         data = _content(path, name, may_be_other)
         if data is None:
             sources.ignored.append(path)
             return
-        # Held back to the end: an error that spoils the whole file may come after its entries.
-        items = []
-        for item in xla_reader.read(data, name, limits):
-            items.append(item)
-            on_progress(1)
+        sources.submissions += results_files.read(data, name, limits, note)
     except OSError as error:
         sources.invalid.append(InvalidInputError(f"{name}: {error.strerror}."))
     except InvalidInputError as error:
         sources.invalid.append(error)
     else:
         sources.files += 1
-        sources.submissions += xla_fingerprint.oldest_first(
-            [item for item in items if isinstance(item, Submission)]
-        )
-        sources.invalid += [item for item in items if isinstance(item, InvalidInputError)]
+        sources.invalid += invalid
 
 
 def _content(path: Path, name: str, may_be_other: bool) -> bytes | None:
@@ -88,11 +90,11 @@ def _content(path: Path, name: str, may_be_other: bool) -> bytes | None:
     with open(0, "rb", closefd=False) if path == STDIN else path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
         if not head.startswith(encodings.GZIP_MAGIC):
-            return None if may_be_other and not xla_reader.looks_like_results(head) else head + file.read()
+            return None if may_be_other and not looks_like_results(head) else head + file.read()
         try:
             gunzip = encodings.Gunzip(_MAX_GUNZIPPED_BYTES)
             head = gunzip.feed(head)
-            if may_be_other and not xla_reader.looks_like_results(head):
+            if may_be_other and not looks_like_results(head):
                 return None
             data = head + gunzip.feed(file.read())
             gunzip.finish()

@@ -47,10 +47,8 @@ _CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")
 
 
 def looks_like_results(head: bytes) -> bool:
-    """Whether a file that starts with `head` is meant as a results file, valid or not."""
-    if encoding := encodings.wide_encoding(head):
-        head = head.decode(encoding, errors="replace").encode()
-    return bool(_TEXT_START.match(encodings.to_utf8(head))) or _is_known_binary(head)
+    """Whether a file that starts with `head`, in UTF-8 if it is text, is meant as one of XLA's."""
+    return bool(_TEXT_START.match(head)) or _is_known_binary(head)
 
 
 def read(data: bytes, name: str, limits: Limits) -> _Items:

@@ -1,14 +1,12 @@
 """Writes entries as XLA reads them: in a binary file, in a text file, or as a directory's files."""
 
 import base64
-from typing import Literal
 
 from tunecache.core.entries import Entry
 from tunecache.core.keys import Key
 from tunecache.formats import wire, xla, xla_fingerprint
+from tunecache.formats.layouts import Layout
 from tunecache.formats.xla_paths import directory_path, fingerprint_path
-
-Layout = Literal["binary", "text", "directory"]
 
 KINDS = (xla.NAME, xla_fingerprint.NAME)
 

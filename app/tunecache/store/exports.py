@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, and_, case, exists, func, select
+from sqlalchemy import ColumnElement, Executable, Select, and_, case, exists, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.namespaces import Namespace
@@ -18,7 +18,9 @@ _ROWS_AT_ONCE = 500
 KeyAndResult = tuple[str, str, str, Any]
 
 
-class Group(NamedTuple):
+class Cohort(NamedTuple):
+    """Entries that an export carries or leaves out together."""
+
     kind: str
     version: str | None  # None for entries known by digest alone
     has_text: bool
@@ -26,7 +28,7 @@ class Group(NamedTuple):
     entries: int
 
 
-async def census(connection: AsyncConnection, chosen: ColumnElement[bool], as_of: int | None) -> list[Group]:
+async def census(connection: AsyncConnection, chosen: ColumnElement[bool], as_of: int | None) -> list[Cohort]:
     c = entries.c
     version = case((selections.has_key(as_of), c.version))
     each = (
@@ -35,7 +37,7 @@ async def census(connection: AsyncConnection, chosen: ColumnElement[bool], as_of
         .subquery()
     )
     return [
-        Group._make(row) for row in await connection.execute(select(*each.c, func.count()).group_by(*each.c))
+        Cohort._make(row) for row in await connection.execute(select(*each.c, func.count()).group_by(*each.c))
     ]
 
 
@@ -64,6 +66,16 @@ async def used_by(
         c.namespace_id == namespace.id, c.toolchain == toolchain, one_of(connection, c.digest, digests)
     )
     return (await connection.execute(query)).scalars().all()
+
+
+def of_every_kind(
+    connection: AsyncConnection, chosen: ColumnElement[bool], as_of: int | None
+) -> AsyncGenerator[Sequence[Any]]:
+    """(digest, whether it has a key, kind, device, hlo, version, text, else binary), oldest first."""
+    c = entries.c
+    key = (c.digest, selections.has_key(as_of), c.kind, c.device, c.hlo, c.version)
+    query = select(*key, c.result_text, case((c.result_text.is_(None), c.result_binary))).where(chosen)
+    return _stream(connection, query.order_by(c.sequence))
 
 
 def digests_and_texts(
@@ -102,7 +114,7 @@ def _keys_and_results(chosen: ColumnElement[bool], as_text: bool) -> Select[Any]
     return select(entries.c.device, entries.c.hlo, entries.c.version, _result(as_text)).where(chosen)
 
 
-async def _stream(connection: AsyncConnection, query: Select[Any]) -> AsyncGenerator[Sequence[Any]]:
+async def _stream(connection: AsyncConnection, query: Executable) -> AsyncGenerator[Sequence[Any]]:
     async with deadline(connection, SCAN_SECONDS):
         result = await connection.stream(query)
     try:

@@ -1,0 +1,46 @@
+"""Checks a key or an entry that is given as JSON's fields, in a request or on a line of a file."""
+
+import base64
+
+from tunecache.core.entries import Submission
+from tunecache.core.errors import InvalidInputError
+from tunecache.core.keys import XLA, Key, check_digest
+from tunecache.core.limits import Limits
+from tunecache.formats import kinds
+
+
+def key_of(
+    kind: str,
+    device: str | None,
+    hlo: str | None,
+    version: int | str | None,
+    digest: str | None,
+    limits: Limits,
+) -> Key | str:
+    check_key = kinds.named(kind).check_key
+    if digest is None:
+        key = Key(device or "", hlo or "", version, kind)
+        check_key(key, limits)
+        return key
+    if (device, hlo, version) != (None, None, None):
+        raise InvalidInputError("give either a digest or a key, not both.")
+    return check_digest(digest)
+
+
+def submission_of(
+    kind: str, key: Key | str, result: str | None, result_base64: str | None, limits: Limits
+) -> Submission:
+    if isinstance(key, str) and kind != XLA:
+        raise InvalidInputError("only an xla entry can be written by digest. Give the key.")
+    return Submission(key, kinds.named(kind).read_result(_value(result, result_base64), limits))
+
+
+def _value(result: str | None, result_base64: str | None) -> str | bytes:
+    if result is not None and result_base64 is None:
+        return result
+    if result is not None or result_base64 is None:
+        raise InvalidInputError("give either result or result_base64.")
+    try:
+        return base64.b64decode("".join(result_base64.split()), validate=True)
+    except ValueError:
+        raise InvalidInputError("result_base64 is not base64.") from None
