@@ -44,7 +44,7 @@ class Warming(BaseModel):
 
 
 class _Totals(_Rates):
-    tiers: dict[Tier, int] = Field(description="Where the hits came from. `local` is a job's own directory.")
+    tiers: dict[Tier, int] = Field(description="Where the hits came from. `local` is a job's own copy.")
     reasons: dict[Reason, int] = Field(description="Why the misses missed.")
     unrated_misses: int = Field(description="Those of the misses whose jobs could not tell their hits.")
     warming: Warming = Field(description="Counted apart from `hits` and `misses`.")

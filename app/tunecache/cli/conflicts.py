@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tunecache.cli import options, output
-from tunecache.cli.listing import gathered, result_lines, result_text
+from tunecache.cli.listing import gathered, result_lines
 from tunecache.cli.output import one_line
+from tunecache.core.entries import Result
 from tunecache.core.errors import NotFoundError
 from tunecache.core.kernels import kernel
 from tunecache.core.keys import check_digest
@@ -47,12 +48,12 @@ def conflicts(
         return
     for conflict in listed:
         entry = conflict["entry"]
-        where = f"{names.get(entry['device'], entry['device'])}, version {entry['version']}"
+        where = f"{names.get(entry['device'], entry['device'])}, {entry['kind']} version {entry['version']}"
         output.say(one_line(f"{entry['digest']}  {where if entry['device'] else '(known by digest alone)'}"))
         if entry["hlo"]:
             output.say(one_line(f"  {kernel(entry['hlo'])}"))
         for heading, written in [("winner", entry), *((rival["id"], rival) for rival in conflict["rivals"])]:
-            config, by = map(one_line, result_lines(written))
+            config, by = _config(entry["kind"], written), one_line(result_lines(written)[1])
             output.say(f"  {heading:14}{config}\n{'':16}{by}")
     output.note(
         "To change a winner: tunecache conflicts --promote DIGEST ID"
@@ -71,7 +72,8 @@ def _promote(
             raise NotFoundError(
                 f"entry {digest} has no rival with that id. `tunecache conflicts` shows them."
             )
-        old, new = (one_line(result_text(each)) for each in (found[0]["entry"], rival))
+        entry = found[0]["entry"]
+        old, new = (_config(entry["kind"], each) for each in (entry, rival))
         output.confirm(
             f"This replaces\n  {old}\nwith\n  {new}\nin namespace {connection.namespace}.", yes=False
         )
@@ -80,4 +82,12 @@ def _promote(
     if as_json:
         output.print_json(entry)
     else:
-        output.say(one_line(f"The winner of {digest} is now {result_text(entry)}"))
+        output.say(f"The winner of {digest} is now {_config(entry['kind'], entry)}")
+
+
+def _config(kind: str, written: dict[str, Any]) -> str:
+    from tunecache.client.entries import result_of
+    from tunecache.formats.configs import config_text
+
+    value = result_of(written)
+    return one_line(config_text(kind, Result(value, None) if isinstance(value, str) else Result(None, value)))

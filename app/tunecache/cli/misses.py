@@ -42,7 +42,7 @@ def misses(connection: "Connection", limit: int, as_json: bool, **query: Any) ->
             output.say(one_line(f"  {kernel(miss['hlo'])}"))
         wanted = _slots(miss, names)
         if miss["device"]:
-            output.say(one_line(f"  wanted for {wanted[0]}, version {wanted[1]}"))
+            output.say(one_line(f"  wanted for {wanted[0]}, {miss['kind']} version {wanted[1]}"))
         for each in differences(wanted, _slots(miss["nearest"], names)) if miss["nearest"] else ():
             output.say(one_line(f"  was stored for {each.stored}, not {each.wanted}"))
 

@@ -32,7 +32,8 @@ _HEADINGS = ("HIT RATE", "HITS", "MISSES", "WRITES", "CONFLICTS")
 @options.connected
 def stats(connection: "Connection", as_json: bool, **query: Any) -> None:
     """Show the hit rate, and why keys missed."""
-    answer = connection.call("GET", "stats", params=query)
+    by_kind = not (as_json or query["group_by"] or query["label"])  # Labels cannot be split further.
+    answer = connection.call("GET", "stats", params=query | {"group_by": "kind"} if by_kind else query)
     output.note_if_absent(connection.namespace, answer)
     if as_json:
         output.print_json(answer)
@@ -43,7 +44,8 @@ def stats(connection: "Connection", as_json: bool, **query: Any) -> None:
         output.say(f"{heading:11}{text}")
     if not (answer["hits"] or answer["misses"]) and any(query[name] for name in _FILTERS):
         output.note("The filters match no lookup. --group-by shows the values that there are, in full.")
-    if groups := answer["groups"]:
+    groups = answer["groups"]
+    if _kinds_looked_up(groups) > 1 if by_kind else groups:
         output.say("")
         parts = sorted(groups[0]["group"], key=lambda part: part == "device")  # The longest goes last.
         rows = [[*_rates(each), *(_named(each["group"][part], answer) for part in parts)] for each in groups]
@@ -54,6 +56,10 @@ def stats(connection: "Connection", as_json: bool, **query: Any) -> None:
         output.say("")
         rows = [[*_rates(each), output.time_of(each["start"])[:16]] for each in answer["series"]]
         output.table([*_HEADINGS, "FROM (UTC)"], rows, numbers=len(_HEADINGS))
+
+
+def _kinds_looked_up(groups: list[Any]) -> int:
+    return sum(bool(each["group"]["kind"] and each["hits"] + each["misses"]) for each in groups)
 
 
 def _summary(answer: Mapping[str, Any]) -> list[tuple[str, str]]:

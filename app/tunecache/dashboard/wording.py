@@ -1,20 +1,20 @@
 """How pages put figures, devices, HLO and configs. These give plain text, which the templates escape."""
 
-import base64
 import re
 from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from tunecache.core.entries import Result
+from tunecache.core.entries import Entry, Result
 from tunecache.core.kernels import kernel
 from tunecache.core.statistics import REASONS, Counts, Reason
+from tunecache.formats.configs import config_text
 
 ADVICE: Mapping[Reason, str] = {
     "new_hlo": "Nobody has tuned these yet. If this stays high, look for shapes that vary between jobs.",
-    "other_device": "Another model of GPU has them. Run a warming job on this one too.",
+    "other_device": "Another model of device has them. Run a warming job on this one too.",
     "other_toolchain": "The GPU is the same, but not cuDNN or the compiler. Warm a toolchain first.",
-    "other_version": "Another release of the compiler has them. Warm a release before you move to it.",
+    "other_version": "Another release has them. Warm a release before you move to it.",
     "invalidated": "A bump or an invalidation removed them. The rate recovers as jobs tune them again.",
     "unknown": "Only a digest was given, so there is no key to compare.",
 }
@@ -23,7 +23,7 @@ _CLASSIC_DEVICE = re.compile(r"(\w+): ([^,]+), Cores: (\d+), (GPU clock: .*?)(?:
 _HLO_TOKEN = re.compile(
     r"(?P<shape>\b[a-z]\w{0,12}\[[\d,<=?]*\](?:\{[^{}]{0,80}\})?)|(?P<op>(?<= )[a-z][\w-]{0,40}(?=\())"
 )
-_SETTING = re.compile(r"(\b\w{1,80}: [^ ]+)")
+_SETTING = re.compile(r'(\b\w{1,80}: [^ ]+|"\w{1,80}": (?:\[[^][]{0,200}\]|[^ ,{}]+))')  # protobuf, or JSON
 _HIGHLIGHTED_LENGTH = 100_000
 
 Pieces = Iterator[tuple[str | None, str]]  # each with its style, if it has one
@@ -74,15 +74,14 @@ def _hlo_pieces(line: str) -> Pieces:
     yield None, line[end:]
 
 
-def config(result: Result) -> str:
-    value = result.value
-    return value if isinstance(value, str) else f"binary, in base64: {base64.b64encode(value).decode()}"
+def config(entry: Entry) -> str:
+    return config_text(entry.kind, entry.result)
 
 
-def config_pieces(result: Result, winner: Result) -> Pieces:
-    """With the settings that the winner does not have marked."""
-    shared = set(_SETTING.findall(config(winner)))
-    for index, piece in enumerate(_SETTING.split(config(result))):
+def config_pieces(result: Result, entry: Entry) -> Pieces:
+    """Of a rival, with the settings that the entry's winner does not have marked."""
+    shared = set(_SETTING.findall(config_text(entry.kind, entry.result)))
+    for index, piece in enumerate(_SETTING.split(config_text(entry.kind, result))):
         yield "differs" if index % 2 and piece not in shared else None, piece
 
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from tunecache.core.entries import Entry, Result, Rival, Selection
 from tunecache.core.errors import NotFoundError, excerpt
 from tunecache.core.statistics import Group
+from tunecache.formats.configs import config_text
 from tunecache.service.cache import Cache
 from tunecache.service.counting import Source
 from tunecache.service.listing import PageRequest, require_namespace
@@ -47,12 +48,15 @@ async def promote(
             now=now,
             entries=1,
             details=for_the_log(this)
-            | {"config": _in_short(chosen.result), "old_config": _in_short(entry.result)},
+            | {
+                "config": _in_short(entry.kind, chosen.result),
+                "old_config": _in_short(entry.kind, entry.result),
+            },
         )
     source = Source(name, tuple(chosen.provenance.labels.items()))
     cache.counting.add(source, Group.of(entry.key, entry.kind), "writes")
     return promoted
 
 
-def _in_short(result: Result) -> str:
-    return (result.text or result.id)[:500]
+def _in_short(kind: str, result: Result) -> str:
+    return config_text(kind, result)[:500]

@@ -1,4 +1,4 @@
-"""XLA reads a local directory, so only the job itself can say what hit and what missed."""
+"""A job reads its local copy of the entries, so only the job itself can say what hit and what missed."""
 
 from collections import Counter, defaultdict
 from datetime import UTC, datetime, timedelta
