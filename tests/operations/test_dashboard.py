@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from tests.support.browser import PHONE, chromium, visiting
 from tests.support.processes import Process, needs, wait_until
-from tests.support.samples import CLASSIC, FINGERPRINT, H100, entry, gemm
+from tests.support.samples import CLASSIC, FINGERPRINT, H100, entry, gemm, json_entry
 from tests.support.server import COMMAND, Server, environment, run
 
 pytestmark = needs("chromium")
@@ -36,6 +36,7 @@ def filled():
         ns.results(*keys, {**keys[0], "device": H100.replace("9.10.0", "9.12.0")})
         ns.write({**keys[0], "result": gemm(7)}, {"digest": "k" * 43, "result": gemm(1)})
         ns.results({"digest": "m" * 43})
+        ns.write(json_entry("triton", "a"), json_entry("triton", "a", 8))
         yield server
 
 
@@ -136,7 +137,7 @@ def test_search_and_promotion_work_by_keyboard_alone(browser, filled):
 def test_reader_is_offered_no_change_and_can_sign_out(browser, filled):
     with signed_in(browser, filled, filled.new_token("read", "default")["token"]) as page:
         page.goto("/conflicts")
-        expect(page.get_by_text("Rival")).to_be_visible()
+        expect(page.get_by_text("Rival").first).to_be_visible()
         expect(page.get_by_text(re.compile("Promote|Audit log"))).to_have_count(0)
         page.get_by_role("button", name="Sign out").click()
         page.goto("/misses?window=7d")
@@ -197,7 +198,8 @@ def test_demo_fills_the_dashboard_says_that_it_is_synthetic_and_leaves_nothing(b
             for _ in every_page(page):
                 expect(page.get_by_role("note")).to_contain_text("synthetic")
                 expect(page.locator(".empty")).to_have_count(0)
-        assert 0.8 < httpx.get(f"{url}/v1/namespaces/default/stats").json()["hit_rate"] < 1
+        kinds = httpx.get(f"{url}/v1/namespaces/default/stats?group_by=kind").json()["groups"]
+        assert [each["group"]["kind"] for each in kinds if 0.8 < each["hit_rate"] < 1] == ["xla", "triton"]
         demo.signal(signal.SIGTERM)
         assert demo.process.wait(60) == 0
         assert [path.name for path in demo.folder.iterdir()] == ["log"]

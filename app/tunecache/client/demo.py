@@ -12,13 +12,17 @@ from tunecache.client import entries
 from tunecache.client.connection import Connection
 from tunecache.core.keys import Key
 
+_Machine = tuple[str, int | str]
+
 _GPU = "CUDA: {}, Cores: {}, GPU clock: {} GHz, Memory bandwidth: {} GB/s, L2 cache: {} MB, DNN version: {}"
 _H100 = _GPU.format("9.0", 132, 1.98, 3352, 50, "9.10.0")
 _H100_NEW_DNN = _GPU.format("9.0", 132, 1.98, 3352, 50, "9.12.0")
 _A100 = _GPU.format("8.0", 108, 1.41, 2039, 40, "9.10.0")
 _L4 = _GPU.format("8.9", 58, 2.04, 300, 48, "9.10.0")
-# Each kind of machine, with its key version and its share of the jobs.
-_MACHINES = {(_H100, 45): 24, (_A100, 45): 12, (_H100, 60): 1, (_H100_NEW_DNN, 45): 1, (_L4, 45): 1}
+_TRITON = ("NVIDIA H100 80GB HBM3", "3.9.0")  # a device and a version, as the `triton` kind has them
+# Each sort of machine, with its key version and its share of the jobs.
+_WARMED: dict[_Machine, int] = {(_H100, 45): 24, (_A100, 45): 12, _TRITON: 8}
+_MACHINES = {**_WARMED, (_H100, 60): 1, (_H100_NEW_DNN, 45): 1, (_L4, 45): 1}
 _PROJECTS = ("llm-pretrain", "vision", "ranking", "speech")
 _KERNELS_IN_A_JOB = 20
 # How many minutes ago each began, and how many minutes' traffic it stands for.
@@ -33,6 +37,13 @@ class _Job:
     keys: list[Key]
     labels: dict[str, str]
     shares: bool  # Others have read tokens, so what they miss stays wanted.
+
+
+def _key(machine: _Machine, rows: int, inner: int, columns: int) -> Key:
+    device, version = machine
+    if machine == _TRITON:
+        return Key(device, f"matmul_kernel M={rows} K={inner} N={columns}", version, "triton")
+    return Key(device, _hlo(rows, inner, columns), version)
 
 
 def _hlo(rows: int, inner: int, columns: int) -> str:
@@ -50,21 +61,21 @@ class Fleet:
         self._random = random.Random(0)
         self._numbers = itertools.count(1)
         sizes = (512, 1024, 2048, 4096, 8192)
-        self._kernels = [_hlo(*shape) for shape in itertools.product(sizes[:4], sizes, sizes)]
+        self._shapes = list(itertools.product(sizes[:4], sizes, sizes))
 
     def make_history(self) -> None:
         """Warm the cache, and report a day of jobs that ran before now."""
-        for device in (_H100, _A100):
-            keys = [Key(device, hlo, 45) for hlo in self._kernels]
+        for machine in _WARMED:
+            keys = [_key(machine, *shape) for shape in self._shapes]
             self._post("lookup", keys=list(map(entries.key_fields, keys)), warm=True)
             self._write(keys, {"project": "nightly-warm", "synthetic": "true"})
         for age, minutes in _PAST_JOBS:
             # The rate sags for a few hours, when people try new shapes.
             usual = 6 + 48 * math.exp(-(((age - 600) / 70) ** 2))
             missed = round(self._random.uniform(0.5, 1.5) * usual * minutes)
-            device = self._random.choice((_H100, _H100, _A100))
-            tuned = [Key(device, self._new_kernel(), 45) for _ in range(missed)]
-            counts = {"device": device, "version": 45, "misses": missed}
+            (machine,) = self._random.choices(list(_WARMED), list(_WARMED.values()))
+            tuned = [self._new_key(machine) for _ in range(missed)]
+            counts = {"kind": tuned[0].kind, "device": machine[0], "version": machine[1], "misses": missed}
             self._post(
                 "usage",
                 id=f"job-{next(self._numbers)}",
@@ -75,9 +86,7 @@ class Fleet:
             )
         for machine in [*_MACHINES, *[(_H100, 45)] * 20]:
             self._run(self._job(machine))
-        self._write(
-            [Key(_A100, self._new_kernel(), 45) for _ in range(12)], {"host": "gpu-17", "synthetic": "true"}
-        )
+        self._write([self._new_key((_A100, 45)) for _ in range(12)], {"host": "gpu-17", "synthetic": "true"})
         self._post("invalidate", labels={"host": "gpu-17"}, reason="demo: this host was throttling")
 
     def keep_running(self, stopping: threading.Event) -> None:
@@ -88,37 +97,34 @@ class Fleet:
                 self._post("bump", reason="demo: driver upgrade")
             self._run(self._job(*self._random.choices(list(_MACHINES), list(_MACHINES.values()))))
 
-    def _job(self, machine: tuple[str, int]) -> _Job:
-        device, version = machine
-        kernels = [*self._random.sample(self._kernels, _KERNELS_IN_A_JOB - 1), self._new_kernel()]
-        return _Job(
-            [Key(device, hlo, version) for hlo in kernels],
-            self._labels(),
-            device in (_H100, _A100) and version == 45,
-        )
+    def _job(self, machine: _Machine) -> _Job:
+        keys = [_key(machine, *shape) for shape in self._random.sample(self._shapes, _KERNELS_IN_A_JOB - 1)]
+        return _Job([*keys, self._new_key(machine)], self._labels(), machine in _WARMED)
 
     def _labels(self) -> dict[str, str]:
         return {"project": self._random.choice(_PROJECTS), "synthetic": "true"}
 
-    def _new_kernel(self) -> str:
-        return _hlo(8 * self._random.randint(1, 500), 128 * self._random.randint(1, 64), 4096)
+    def _new_key(self, machine: _Machine) -> Key:
+        return _key(machine, 8 * self._random.randint(1, 500), 128 * self._random.randint(1, 64), 4096)
 
     def _run(self, job: _Job) -> None:
-        found = self._post("lookup", keys=list(map(entries.key_fields, job.keys)), labels=job.labels)[
-            "results"
-        ]
+        keys = list(map(entries.key_fields, job.keys))
+        found = self._post("lookup", keys=keys, labels=job.labels)["results"]
         missed = [key for key, each in zip(job.keys, found, strict=True) if each["status"] == "miss"]
         if job.shares:
             # Now and then a job tunes a key again, and finds another config.
             self._write(missed + job.keys[: self._random.random() < 0.3], job.labels)
 
     def _write(self, keys: list[Key], labels: dict[str, str]) -> None:
-        results = [{**entries.key_fields(key), "result": self._config()} for key in keys]
+        results = [{**entries.key_fields(key), "result": self._result(key.kind)} for key in keys]
         entries.write(self._connection, results, {"labels": labels})
 
-    def _config(self) -> str:
+    def _result(self, kind: str) -> str:
         m, n, k = (self._random.choice((32, 64, 128)) for _ in range(3))
         stages, warps = self._random.randint(2, 4), self._random.choice((4, 8))
+        if kind == "triton":
+            config = {"kwargs": {"BLOCK_M": m, "BLOCK_N": n}, "num_warps": warps, "num_stages": stages}
+            return json.dumps({"configs_timings": [[config, 1.0]]})
         tiles = f"block_m: {m} block_n: {n} block_k: {k}"
         return f"triton {{ {tiles} num_stages: {stages} num_warps: {warps} num_ctas: 1 }}"
 
