@@ -52,6 +52,15 @@ def test_padding_is_advised_only_to_a_size_that_would_hit(ns):
     assert explain(ns, matmul(160, 256, 512))["reason"] == "invalidated"
 
 
+def test_padding_is_advised_to_a_size_whose_entry_is_too_far_to_be_shown(ns):
+    ns.write(*(stored(matmul(96, 256 + step, 512)) for step in (-3, -2, 2, 3)))
+    ns.write(*(stored(matmul(96, 256, 512 + step)) for step in (-3, -2, 2, 3)))
+    ns.write(stored(matmul(95, 256, 512)), stored(matmul(200, 256, 512)))
+    found = explain(ns, matmul(96, 256, 512))
+    assert found["summary"] == "batch 96, stored 95 and 200: pad to 200 to hit"
+    assert ["200" in each["difference"] for each in found["neighbours"]] == [False] * 6
+
+
 def test_padding_is_not_advised_where_more_than_the_size_differs(ns):
     ns.write(stored(matmul(128, 256, 512)), stored(matmul(640, 640, 640)))
     with_origin = matmul(96, 256, 512).replace("dims={0}", 'dims={0}, origin={{"dot.4"}}')

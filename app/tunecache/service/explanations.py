@@ -11,14 +11,14 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.differences import differences
 from tunecache.core.entries import Entry
-from tunecache.core.keys import Key, digest_of, stamped
+from tunecache.core.keys import XLA, Key, digest_of, stamped
 from tunecache.core.namespaces import FIRST_VERSION, Namespace
 from tunecache.core.statistics import Group, Reason
 from tunecache.formats import kinds, xla_fingerprint
 from tunecache.hlo.likeness import Resized
 from tunecache.service import neighbours, reasons, signing
 from tunecache.service.neighbours import Family as Family
-from tunecache.service.neighbours import Neighbour
+from tunecache.service.neighbours import Nearby, Neighbour
 from tunecache.store import entries, exports, kernels, misses, namespaces
 from tunecache.store.database import SCAN_SECONDS, Database
 
@@ -110,23 +110,31 @@ async def _explain(
         return Explanation(digest, finding.reason, _nothing_nearer(finding.reason))
     key = replace(finding.key, version=None) if any_variant else finding.key
     elsewhere = await _elsewhere(connection, namespace, key, names)
-    text = key.hlo
-    if key.kind == xla_fingerprint.NAME:
-        text = (
-            question.classic_hlo
-            or await kernels.classic_hlo(connection, kernels.number_for(namespace.id, key.hlo))
-            or ""
+    nearby = Nearby()
+    if text := await _hlo_text(connection, namespace, key, question):
+        if key.kind == xla_fingerprint.NAME and not elsewhere:
+            elsewhere = await _in_the_classic_format(connection, namespace, key, text)
+        here = key.device, None if key.version is None else str(key.version)
+        nearby = await neighbours.of(
+            connection, namespace, key.kind, text, here, _SHOWN_AT_MOST - len(elsewhere)
         )
-    here = key.device, None if key.version is None else str(key.version)
-    alike, family = await neighbours.of(connection, namespace, key.kind, text, here)
-    if key.kind == xla_fingerprint.NAME and not elsewhere:
-        elsewhere = await _in_the_classic_format(connection, namespace, key, text)
-    if finding.reason == "invalidated" or not (elsewhere or alike):
+    if finding.reason == "invalidated" or not (elsewhere or nearby.neighbours):
         summary = _nothing_nearer(finding.reason)
     else:
-        summary = elsewhere[0][1] if elsewhere else _summary(alike, key)
-    listed = [*elsewhere, *((each.entry, _difference(each, key)) for each in alike)][:_SHOWN_AT_MOST]
-    return Explanation(None if any_variant else digest, finding.reason, summary, listed, family)
+        summary = elsewhere[0][1] if elsewhere else _summary(nearby, key)
+    listed = [*elsewhere, *((each.entry, _difference(each, key)) for each in nearby.neighbours)]
+    return Explanation(None if any_variant else digest, finding.reason, summary, listed, nearby.family)
+
+
+async def _hlo_text(
+    connection: AsyncConnection, namespace: Namespace, key: Key, question: Question
+) -> str | None:
+    """None for the kinds whose keys are not HLO, and for a fingerprint whose text nobody has given."""
+    if key.kind == xla_fingerprint.NAME:
+        return question.classic_hlo or await kernels.classic_hlo(
+            connection, kernels.number_for(namespace.id, key.hlo)
+        )
+    return key.hlo if key.kind == XLA else None
 
 
 async def _variant(
@@ -197,16 +205,11 @@ def _difference(neighbour: Neighbour, key: Key) -> str:
     return f"{neighbour.likeness.text}, {where}"
 
 
-def _summary(alike: Sequence[Neighbour], key: Key) -> str:
-    nearest, resized = alike[0], alike[0].likeness.resized
-    if resized is None or not nearest.is_here:
+def _summary(nearby: Nearby, key: Key) -> str:
+    nearest = nearby.neighbours[0]
+    if nearest.likeness.resized is None or not nearest.is_here:
         return _difference(nearest, key)
-    sizes = [
-        each.likeness.resized.stored
-        for each in alike
-        if each.is_here and each.likeness.resized and each.likeness.resized.places == resized.places
-    ]
-    return _padding(resized, sizes)
+    return _padding(nearest.likeness.resized, nearby.sizes)
 
 
 def _padding(resized: Resized, sizes: Sequence[int]) -> str:

@@ -1,7 +1,7 @@
 """Finds the stored entries whose hlo is like a wanted one, through their signatures."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -12,14 +12,11 @@ from tunecache.hlo import likeness, signatures
 from tunecache.hlo.likeness import Likeness, Resized
 from tunecache.service import signing
 from tunecache.store import kernels
-from tunecache.store.kernels import Kernel, Search, number_for
+from tunecache.store.kernels import Kernel, Place, Search, number_for
 
 _EACH_WAY = 2  # of a family: the nearest sizes below, and above
 _UNDER_A_SIGNATURE = 8
 _MAX_SIGNATURES = 24
-_MAX_NEIGHBOURS = 12
-
-Place = tuple[str, str | None]  # a device, and a version unless any will do
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,59 +35,76 @@ class Family:
     sizes: Sequence[int]
 
 
+@dataclass(frozen=True, slots=True)
+class Nearby:
+    neighbours: Sequence[Neighbour] = ()  # the most alike first
+    sizes: Sequence[int] = ()  # stored here, of the dimension in which the first of them differs
+    family: Family | None = None  # the largest that the wanted key would join here
+
+
 async def of(
-    connection: AsyncConnection, namespace: Namespace, kind: str, text: str, here: Place
-) -> tuple[list[Neighbour], Family | None]:
-    """The most alike first, and the largest family that the wanted key would join here."""
+    connection: AsyncConnection, namespace: Namespace, kind: str, text: str, here: Place, limit: int
+) -> Nearby:
     wanted = await asyncio.to_thread(signatures.of_wanted, text)
     sizes = {number_for(kind, each.text): each.size for each in wanted}
     used = sorted(await kernels.in_use(connection, namespace, sizes), key=lambda each: (-sizes[each], each))
+    used = used[:_MAX_SIGNATURES]
     found: dict[Kernel, bool] = {}
-    for signature in used[:_MAX_SIGNATURES]:
+    for signature in used:
         for place in (here, None):
             if some := await _near(
-                connection, namespace, Search(signature, sizes[signature], False, place), text
+                connection, namespace, Search(signature, sizes[signature], place=place), text
             ):
                 found |= {each: found.get(each, False) or place is not None for each in some}
                 break
-    compared = await asyncio.to_thread(lambda: {each: likeness.compare(text, each.text) for each in found})
+    compared = await asyncio.to_thread(_compared, text, found)
     alike = sorted(
-        ((kernel, how) for kernel, how in compared.items() if how),
+        compared.items(),
         key=lambda pair: (not found[pair[0]], pair[1].distance, _gap(pair[1].resized), pair[0].id),
     )
     neighbours = [
         Neighbour(entry, how, found[kernel])
-        for kernel, how in alike[:_MAX_NEIGHBOURS]
+        for kernel, how in alike[:limit]
         for entry in await kernels.entries_with(
             connection, namespace, kernel.hlo, here if found[kernel] else None, 1
         )
     ]
-    families = [
-        await family(connection, namespace, each, here) for each in used[:_MAX_SIGNATURES] if sizes[each]
-    ]
-    return neighbours, max(filter(None, families), key=lambda each: len(each.sizes), default=None)
+    nearest = neighbours[0].likeness.resized if neighbours else None
+    stored_here = _sizes_like(nearest, (how for kernel, how in alike if found[kernel])) if nearest else []
+    families = [await family(connection, namespace, each, here) for each in used if sizes[each]]
+    largest = max(filter(None, families), key=lambda each: len(each.sizes), default=None)
+    return Nearby(neighbours, stored_here, largest)
 
 
 async def family(
     connection: AsyncConnection, namespace: Namespace, signature: int, place: Place | None
 ) -> Family | None:
-    search = Search(signature, device_and_version=place)
+    search = Search(signature, place=place)
     pair = await kernels.find(connection, namespace, search, 2)
-    how = likeness.compare(pair[0].text, pair[1].text) if len(pair) == 2 else None
+    how = await asyncio.to_thread(likeness.compare, pair[0].text, pair[1].text) if len(pair) == 2 else None
     if how is None or how.resized is None:
         return None
-    sizes = {*await kernels.sizes(connection, namespace, search)}
     # A member whose size happens to equal another of its sizes is not under the family's signature.
-    kind, text = signing.kind_of(pair[0]), pair[0].text
-    whole = [number_for(kind, each.text) for each in signatures.of_wanted(text) if not each.size]
+    kind, text, others = signing.kind_of(pair[0]), pair[0].text, []
+    wanted = await asyncio.to_thread(signatures.of_wanted, text)
+    whole = [number_for(kind, each.text) for each in wanted if not each.size]
     for other in await kernels.in_use(connection, namespace, whole):
-        for each in await kernels.find(
-            connection, namespace, search._replace(signature=other), _UNDER_A_SIGNATURE
-        ):
-            alike = likeness.compare(text, each.text)
-            if alike and alike.resized and alike.resized.places == how.resized.places:
-                sizes.add(alike.resized.stored)
+        others += await kernels.find(connection, namespace, Search(other, place=place), _UNDER_A_SIGNATURE)
+    compared = await asyncio.to_thread(_compared, text, others)
+    sizes = {
+        *await kernels.sizes(connection, namespace, search),
+        *_sizes_like(how.resized, compared.values()),
+    }
     return Family(text, how.resized.name, sorted(sizes))
+
+
+def _compared(text: str, stored: Iterable[Kernel]) -> dict[Kernel, Likeness]:
+    return {each: how for each in stored if (how := likeness.compare(text, each.text))}
+
+
+def _sizes_like(resized: Resized, others: Iterable[Likeness]) -> list[int]:
+    """The stored sizes of those that differ in the same dimension."""
+    return [each.resized.stored for each in others if each.resized and each.resized.places == resized.places]
 
 
 async def _near(connection: AsyncConnection, namespace: Namespace, search: Search, text: str) -> list[Kernel]:

@@ -17,6 +17,8 @@ from tunecache.store.tables import entries, kernels, links, namespaces, signatur
 
 _WALKED_AT_MOST = 1000  # of the kernels under one signature, in search of those with a valid entry
 
+Place = tuple[str, str | None]  # a device, and a version unless any will do
+
 
 class Kernel(NamedTuple):
     id: int
@@ -125,10 +127,10 @@ class Search(NamedTuple):
     signature: int
     start: int = 0
     downwards: bool = False
-    device_and_version: tuple[str, str | None] | None = None  # that the entry must have
+    place: Place | None = None  # that the entry must have
 
 
-def _valid(namespace: Namespace, place: tuple[str, str | None] | None) -> list[ColumnElement[bool]]:
+def _valid(namespace: Namespace, place: Place | None) -> list[ColumnElement[bool]]:
     c = entries.c
     device, version = place or (None, None)
     return [
@@ -148,7 +150,7 @@ def _walk(namespace: Namespace, search: Search) -> Select[Any, Any, Any, Any]:
     )
     walked = near.order_by(c.size.desc() if search.downwards else c.size).limit(_WALKED_AT_MOST).subquery()
     has_entry = select(entries.c.sequence).where(
-        entries.c.hlo == kernels.c.hlo, *_valid(namespace, search.device_and_version)
+        entries.c.hlo == kernels.c.hlo, *_valid(namespace, search.place)
     )
     query = select(walked.c.size, kernels).where(kernels.c.id == walked.c.kernel_id, finds_any(has_entry))
     return query.order_by(walked.c.size.desc() if search.downwards else walked.c.size)
@@ -164,11 +166,7 @@ async def sizes(connection: AsyncConnection, namespace: Namespace, search: Searc
 
 
 async def entries_with(
-    connection: AsyncConnection,
-    namespace: Namespace,
-    hlo: str,
-    place: tuple[str, str | None] | None,
-    limit: int,
+    connection: AsyncConnection, namespace: Namespace, hlo: str, place: Place | None, limit: int
 ) -> list[Entry]:
     """Valid entries, the newest first."""
     query = select(*COLUMNS).where(entries.c.hlo == hlo, *_valid(namespace, place))
