@@ -175,3 +175,10 @@ def test_downloads_are_not_hits(embedded, tmp_path):
     Machine(ns, tmp_path).look()
     ns.cli("show", ns.get("entries")["entries"][0]["digest"])
     assert [ns.get("stats")[name] for name in ("hits", "hit_rate", "pulled")] == [0, None, 116]
+
+
+def test_labels_page_shows_a_label_as_soon_as_it_is_used(embedded):
+    ns = embedded.namespace()
+    for name in ("first", "second", "third"):  # The background could save one in time, but not each.
+        ns.post("lookup", keys=[{"digest": "a" * 43}], labels={name: "x"})
+        assert f">{name}</a>" in embedded.http.get("/labels", params={"namespace": ns.name}).text

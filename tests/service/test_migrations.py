@@ -64,7 +64,8 @@ async def test_first_release_keeps_its_entries_history_and_usage(settings, monke
             ("invalidate", None, {"version": 23, "entries": 1}),
             ("bump", "a new driver", {"version": 23, "entries": None}),
         ]
-        total = (await statistics.answer(cache, "default", statistics.Question())).traffic.total
+        await cache.counting.save()
+        total = (await statistics.answer(cache.database, "default", statistics.Question())).traffic.total
         assert (total.hits, total.misses) == (3, 1)
         await cache.writes.store("default", write(keys(["new"])))
         assert sum((await cache.listing.inventory("default")).entries.values()) == 4

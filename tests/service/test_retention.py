@@ -87,7 +87,7 @@ async def test_list_of_misses_is_bounded_and_keeps_the_most_wanted(cache, monkey
     await cache.writes.store("default", write(keys("d")))
     monkeypatch.setattr(miss_records, "MAX_LISTED", 2)
     await purge(cache)
-    listed = await misses.most_wanted(cache, "default", Selection(), None, skip=0, limit=10)
+    listed = await misses.most_wanted(cache.database, "default", Selection(), None, skip=0, limit=10)
     assert ([each.hlo for each in listed.misses], await rows(cache, tables.misses)) == (["hlo c", "hlo b"], 2)
 
 
@@ -105,4 +105,6 @@ async def test_counts_whose_commit_went_unanswered_are_counted_once(cache, monke
     with pytest.raises(UnavailableError):
         await cache.counting.save()
     cache.counting.add(Source("default"), Group(), "memory", 1)
-    assert (await statistics.answer(cache, "default", statistics.Question())).traffic.total.hits == 6
+    await cache.counting.save()
+    answer = await statistics.answer(cache.database, "default", statistics.Question())
+    assert answer.traffic.total.hits == 6

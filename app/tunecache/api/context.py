@@ -22,6 +22,11 @@ async def _cache(request: Request) -> Cache:
     return cache_of(request)
 
 
+async def _counted_cache(request: Request) -> Cache:
+    await cache_of(request).counting.save()
+    return cache_of(request)
+
+
 async def _limits(request: Request) -> Limits:
     return settings_of(request).limits
 
@@ -31,5 +36,6 @@ async def _name(ns: Annotated[str, Path(description="The namespace.", examples=[
 
 
 TheCache = Annotated[Cache, Depends(_cache)]
+CountedCache = Annotated[Cache, Depends(_counted_cache)]  # with all that this process has counted saved
 TheLimits = Annotated[Limits, Depends(_limits)]
 NamespaceName = Annotated[str, Depends(_name)]

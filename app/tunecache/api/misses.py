@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from tunecache.api.context import NamespaceName, TheCache
+from tunecache.api.context import CountedCache, NamespaceName
 from tunecache.api.schemas import KeyFilters, Time, checked
 from tunecache.core.entries import Selection
 from tunecache.core.keys import parse_version
@@ -51,12 +51,14 @@ class MissesOut(BaseModel):
 
 @router.get("/misses")
 async def list_misses(
-    name: NamespaceName, query: Annotated[MissesQuery, Query()], cache: TheCache
+    name: NamespaceName, query: Annotated[MissesQuery, Query()], cache: CountedCache
 ) -> MissesOut:
     """The keys that missed in the last 7 days and were not written since, the most wanted first."""
     selection = checked(Selection(None, query.device, query.version, query.kind, since=query.since))
     skip = int(query.cursor)
-    found = await misses.most_wanted(cache, name, selection, query.reason, skip=skip, limit=query.limit)
+    found = await misses.most_wanted(
+        cache.database, name, selection, query.reason, skip=skip, limit=query.limit
+    )
     return MissesOut(
         namespace_exists=found.namespace_exists,
         misses=list(map(_out, found.misses)),

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from tunecache.api.context import NamespaceName, TheCache
+from tunecache.api.context import CountedCache, NamespaceName
 from tunecache.api.schemas import KeyFilters, Time, checked
 from tunecache.core.entries import Selection
 from tunecache.core.keys import parse_version
@@ -77,7 +77,7 @@ class StatisticsOut(_Totals):
 
 @router.get("/stats")
 async def get_statistics(
-    name: NamespaceName, query: Annotated[StatisticsQuery, Query()], cache: TheCache
+    name: NamespaceName, query: Annotated[StatisticsQuery, Query()], cache: CountedCache
 ) -> StatisticsOut:
     """Hits, misses, writes and conflicts in a window, summed over all replicas."""
     labels = parse_labels(query.label)
@@ -86,7 +86,7 @@ async def get_statistics(
     )
     group_by = [part.strip() for each in query.group_by for part in each.split(",")]
     answer = await statistics.answer(
-        cache, name, statistics.Question(checked(selection), group_by, query.step)
+        cache.database, name, statistics.Question(checked(selection), group_by, query.step)
     )
     window, total = answer.window, answer.traffic.total
     return StatisticsOut(

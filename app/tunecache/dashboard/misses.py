@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from tunecache.api.context import TheCache
+from tunecache.api.context import CountedCache
 from tunecache.core.differences import Difference, differences
 from tunecache.core.entries import Selection
 from tunecache.core.errors import NotFoundError
@@ -33,12 +33,12 @@ def _differences(miss: misses.Wanted, names: Mapping[str, str]) -> list[Differen
 async def misses_page(
     request: Request,
     visit: TheVisit,
-    cache: TheCache,
+    cache: CountedCache,
     reason: Reason | None = None,
     skip: Annotated[int, Query(ge=0, le=10**6)] = 0,
 ) -> Response:
     found = await misses.most_wanted(
-        cache, visit.name, Selection(since=visit.since), reason, skip=skip, limit=_PAGE
+        cache.database, visit.name, Selection(since=visit.since), reason, skip=skip, limit=_PAGE
     )
     return render(
         request,
@@ -52,9 +52,9 @@ async def misses_page(
 
 
 @router.get("/misses/{digest}")
-async def miss_page(request: Request, visit: TheVisit, cache: TheCache, digest: str) -> Response:
+async def miss_page(request: Request, visit: TheVisit, cache: CountedCache, digest: str) -> Response:
     found = await misses.most_wanted(
-        cache, visit.name, Selection([check_digest(digest)]), None, skip=0, limit=1
+        cache.database, visit.name, Selection([check_digest(digest)]), None, skip=0, limit=1
     )
     if not found.misses:
         raise NotFoundError("this key is not wanted: it has been written since, or has not missed in 7 days.")

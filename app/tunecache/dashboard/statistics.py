@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from fastapi import APIRouter, Request, Response
 
-from tunecache.api.context import TheCache, settings_of
+from tunecache.api.context import CountedCache, settings_of
 from tunecache.core.entries import Selection
 from tunecache.core.statistics import TIERS, Counts, Group
 from tunecache.dashboard.rendering import PageRoute, render
@@ -19,11 +19,11 @@ router = APIRouter(route_class=PageRoute)
 
 async def of_window(cache: Cache, visit: Visit, group_by: Sequence[str] = ()) -> Answer:
     question = Question(Selection(since=visit.since), group_by, visit.window.step)
-    return await statistics.answer(cache, visit.name, question)
+    return await statistics.answer(cache.database, visit.name, question)
 
 
 @router.get("/")
-async def overview(request: Request, visit: TheVisit, cache: TheCache) -> Response:
+async def overview(request: Request, visit: TheVisit, cache: CountedCache) -> Response:
     answer, inventory = await of_window(cache, visit, ["kind"]), await cache.listing.inventory(visit.name)
     points = {start: answer.traffic.series.get(start, Counts()) for start in answer.window.starts}
     chart = {
@@ -51,7 +51,7 @@ async def overview(request: Request, visit: TheVisit, cache: TheCache) -> Respon
 
 
 @router.get("/devices")
-async def devices_page(request: Request, visit: TheVisit, cache: TheCache) -> Response:
+async def devices_page(request: Request, visit: TheVisit, cache: CountedCache) -> Response:
     answer, inventory = (
         await of_window(cache, visit, Group._fields),
         await cache.listing.inventory(visit.name),
@@ -74,8 +74,8 @@ async def devices_page(request: Request, visit: TheVisit, cache: TheCache) -> Re
 
 
 @router.get("/labels")
-async def labels_page(request: Request, visit: TheVisit, cache: TheCache, label: str = "") -> Response:
-    labels = await statistics.label_names(cache, visit.name, int(visit.since.timestamp()))
+async def labels_page(request: Request, visit: TheVisit, cache: CountedCache, label: str = "") -> Response:
+    labels = await statistics.label_names(cache.database, visit.name, int(visit.since.timestamp()))
     label = label or ("project" if "project" in labels else next(iter(labels), ""))
     answer = await of_window(cache, visit, [f"label:{label}"]) if label else None
     return render(request, "labels.html", labels=labels, label=label, answer=answer)

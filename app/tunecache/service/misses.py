@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from tunecache.core.entries import Selection
 from tunecache.core.statistics import Reason
-from tunecache.service.cache import Cache
 from tunecache.service.listing import device_names
 from tunecache.store import misses, namespaces
+from tunecache.store.database import Database
 from tunecache.store.misses import Wanted as Wanted
 
 
@@ -20,11 +20,10 @@ class MostWanted:
 
 
 async def most_wanted(
-    cache: Cache, name: str, selection: Selection, reason: Reason | None, *, skip: int, limit: int
+    database: Database, name: str, selection: Selection, reason: Reason | None, *, skip: int, limit: int
 ) -> MostWanted:
     """The keys that missed most often, and that nobody has written since."""
-    await cache.counting.save()
-    async with cache.database.reading() as connection:
+    async with database.reading() as connection:
         namespace = await namespaces.find(connection, name)
         found = await misses.most_wanted(
             connection, name, namespace, selection, reason, skip=skip, limit=limit + 1

@@ -10,10 +10,10 @@ from tunecache.core.entries import Selection
 from tunecache.core.errors import InvalidInputError, excerpt
 from tunecache.core.names import check_name
 from tunecache.core.statistics import Counts, Group
-from tunecache.service.cache import Cache
 from tunecache.service.listing import device_names
 from tunecache.service.rollups import DAY, HOUR, KEPT_SECONDS, MINUTE
 from tunecache.store import namespaces, statistics
+from tunecache.store.database import Database
 from tunecache.store.statistics import Scope
 
 MAX_GROUPS = 200
@@ -65,12 +65,11 @@ class Answer:
     invalidations: list[tuple[datetime, str, int]]  # time, action and version
 
 
-async def answer(cache: Cache, name: str, question: Question) -> Answer:
+async def answer(database: Database, name: str, question: Question) -> Answer:
     label, parts = _grouping(question)
-    await cache.counting.save()
     window = _window(question, datetime.now(UTC).timestamp())
     scope = _scope(name, window, question.selection)
-    async with cache.database.viewing() as connection:
+    async with database.viewing() as connection:
         namespace = await namespaces.find(connection, name)
         series = await statistics.grouped(connection, scope, [], step=window.step)
         groups, grouped_series = dict[tuple[Any, ...], Counts](), dict[tuple[Any, ...], Counts]()
@@ -110,8 +109,8 @@ async def answer(cache: Cache, name: str, question: Question) -> Answer:
     )
 
 
-async def label_names(cache: Cache, name: str, since: int) -> list[str]:
-    async with cache.database.reading() as connection:
+async def label_names(database: Database, name: str, since: int) -> list[str]:
+    async with database.reading() as connection:
         return await statistics.label_names(connection, name, DAY, since - since % DAY)
 
 
