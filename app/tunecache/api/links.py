@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from tunecache.api import access, bodies, problems
 from tunecache.api.context import NamespaceName, TheCache, TheLimits
 from tunecache.api.schemas import Body
+from tunecache.core.entries import Selection
 from tunecache.core.errors import check_each
 from tunecache.core.keys import check_digest
 from tunecache.core.limits import Limits
@@ -15,6 +16,7 @@ from tunecache.core.names import MAX_LINK_BYTES, check_text, storable_size
 from tunecache.hlo.origins import parse_origin
 from tunecache.service import links
 from tunecache.service.links import Link, Linked
+from tunecache.service.listing import PageRequest
 
 router = APIRouter(tags=["hlo"])
 
@@ -85,5 +87,6 @@ async def add_links(request: Request, name: NamespaceName, cache: TheCache, limi
 @router.get("/entries/{digest}/links")
 async def get_links(name: NamespaceName, digest: str, cache: TheCache) -> LinksOut:
     """The names that models have for an entry's kernel."""
-    found = await links.describe(cache.database, name, check_digest(digest))
+    page = await cache.listing.page(name, PageRequest(Selection([check_digest(digest)]), limit=1))
+    found = await links.describe(cache.database, page)
     return LinksOut(links=[LinkOut(**each._asdict()) for each in found.links], classic_hlo=found.classic_hlo)

@@ -88,7 +88,7 @@ async def entry_page(request: Request, visit: TheVisit, cache: TheCache, digest:
     if not page.entries:
         raise NotFoundError(f"there is no valid entry {digest} in namespace {visit.name}.")
     entry, rivals = page.entries[0]
-    described = await links.describe(cache.database, visit.name, digest)
+    described = await links.describe(cache.database, page)
     return render(
         request,
         "entry.html",

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tunecache.service import signing
-from tunecache.store import entries, kernels, links, namespaces
+from tunecache.service.listing import Page
+from tunecache.store import kernels, links, namespaces
 from tunecache.store.database import SCAN_SECONDS, Database
 from tunecache.store.kernels import number_for
 from tunecache.store.links import Link as Link
 
-MAX_SHOWN = 200  # of one entry
+_MAX_SHOWN = 200  # of one entry
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +38,8 @@ async def add(database: Database, name: str, linked: Sequence[Linked]) -> None:
         )
     async with database.writing(SCAN_SECONDS) as connection:
         await kernels.progress(connection, namespace, lock=True)
-        texts = dict.fromkeys(each.hlo for each in linked) | {
-            e.fingerprint: e.hlo for e in linked if e.fingerprint
-        }
+        fingerprints = {each.fingerprint: each.hlo for each in linked if each.fingerprint}
+        texts = dict.fromkeys(each.hlo for each in linked) | fingerprints
         await signing.add(connection, namespace, texts)
         new = (
             (link, number_for(namespace.id, hlo))
@@ -50,14 +50,12 @@ async def add(database: Database, name: str, linked: Sequence[Linked]) -> None:
         await links.add(connection, namespace, new)
 
 
-async def describe(database: Database, name: str, digest: str) -> Described:
+async def describe(database: Database, page: Page) -> Described:
+    """Of the entry on a page that was asked for by its digest, if there is one."""
+    if not (page.namespace and page.entries and (key := page.entries[0][0].key)):
+        return Described()
+    id = number_for(page.namespace.id, key.hlo)
     async with database.reading() as connection:
-        if await namespaces.find(connection, name) is None:
-            return Described()
-        namespace, found = await entries.find(connection, name, [digest])
-        if not (found and found[0].key):
-            return Described()
-        id = number_for(namespace.id, found[0].key.hlo)
         return Described(
-            await links.of_kernel(connection, id, MAX_SHOWN), await kernels.classic_hlo(connection, id)
+            await links.of_kernel(connection, id, _MAX_SHOWN), await kernels.classic_hlo(connection, id)
         )

@@ -1,7 +1,7 @@
 """Set-based statements for both databases. A list travels as one parameter, however long it is."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -68,13 +68,18 @@ def inserting(
 ) -> tuple[postgresql.Insert | sqlite.Insert, Sequence[Mapping[str, Any]]]:
     """A statement that inserts `rows` in their order, and the parameters to execute it with."""
     if not is_postgres(connection):
-        return sqlite.insert(table), rows
+        return _insert_each(table), rows
     return _insert_from_arrays(table, tuple(rows[0])), [as_arrays(rows)]
+
+
+# Statements are built once: that takes longer than a small insert.
+@cache
+def _insert_each(table: Table) -> sqlite.Insert:
+    return sqlite.insert(table)
 
 
 @cache
 def _insert_from_arrays(table: Table, names: tuple[str, ...]) -> postgresql.Insert:
-    """Built once: that takes longer than a small insert."""
     return postgresql.insert(table).from_select(names, unnested(table, names))
 
 
@@ -96,7 +101,7 @@ async def add_rows(connection: AsyncConnection, table: Table, rows: Mapping[Any,
         await connection.execute(_adding(statement, table), each)
 
 
-@lru_cache(16)
+@cache
 def _adding(statement: postgresql.Insert | sqlite.Insert, table: Table) -> Executable:
     sums = {c.name: c + statement.excluded[c.name] for c in table.c if not c.primary_key}
     return statement.on_conflict_do_update(index_elements=table.primary_key.columns, set_=sums)
