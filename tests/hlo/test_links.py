@@ -78,6 +78,18 @@ def test_more_names_than_one_call_may_carry_go_up_in_several():
     assert "Linked 5 kernels to 10 names" in linked.stdout
 
 
+def test_invalidating_a_layer_reports_the_entries_that_links_cannot_reach(ns):
+    keyless = {"digest": "d" * 43, "result": gemm(1)}
+    ns.write(entry("a"), entry("b"), keyless)
+    ns.post("links", model="m", kernels=[{"hlo": "hlo a", "op_names": ["f/layer_3/dot"]}])
+    for filters, kept in (({}, 1), ({"include_digest_only": True}, 1), ({"writer": "nobody"}, 0)):
+        done = ns.post("invalidate", op_name="layer_3", dry_run=True, **filters)
+        assert (done["invalidated"], done["digest_only_kept"]) == (kept, kept)
+    said = ns.cli("invalidate", "--op-name", "layer_3", "--yes").stderr
+    assert "Kept 1 entry known by digest alone, which links cannot reach" in said
+    assert ns.results(entry("a"), entry("b"), keyless) == [None, gemm(1), gemm(1)]
+
+
 def test_real_dump_links_fingerprint_entries_and_gives_them_their_text(embedded):
     ns = embedded.namespace()
     ns.cli("push", FINGERPRINT / "cache.pb", "--hlo", FIXTURES / "dump-0.12.1", "--model", "oracle")

@@ -60,7 +60,7 @@ class InvalidateIn(Change, LinkFilters):
 class InvalidateOut(NamespaceOut):
     invalidated: int = Field(description="How many entries were invalidated, or would be.")
     digest_only_kept: int = Field(
-        description="Entries known by digest alone that stay valid, but may be of this `device` or `version`."
+        description="Entries known by digest alone that stay valid, since they have no key to match."
     )
     dry_run: bool
 

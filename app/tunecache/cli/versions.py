@@ -105,7 +105,9 @@ def invalidate(
     if answer["invalidated"] and not dry_run:
         output.note(_UNDO)
     if answer["digest_only_kept"]:
-        output.note(
-            f"Kept {counted(answer['digest_only_kept'])} known by digest alone, whose device and version "
-            "cannot be told. To invalidate those too, add --include-digest-only."
+        why = (
+            "which links cannot reach. Push a results file with their keys, and invalidate again."
+            if any(fields[name] is not None for name in ("op_name", "origin", "model"))
+            else "whose device and version cannot be told. Add --include-digest-only to invalidate them."
         )
+        output.note(f"Kept {counted(answer['digest_only_kept'])} known by digest alone, {why}")

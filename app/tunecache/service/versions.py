@@ -23,7 +23,7 @@ _DIGESTS_IN_THE_LOG = 10
 class Invalidation:
     namespace: Namespace
     entries: int
-    # Entries known by digest alone, which stay valid though they may be of the device or version named.
+    # Entries known by digest alone, which stay valid though they may be of the device, version or layer.
     digest_only_kept: int
 
 
@@ -59,7 +59,11 @@ class Versions:
             )
         if dry_run:
             async with self._database.reading(SCAN_SECONDS) as connection:
-                return await _preview(connection, await require_namespace(connection, name), selection)
+                namespace = await require_namespace(connection, name)
+                count = sum(await entries.count(connection, namespace, selection))
+                return Invalidation(
+                    namespace, count, await _digest_only_kept(connection, namespace, selection)
+                )
         async with self._coherence.changing(SCAN_SECONDS) as connection:
             namespace = await require_namespace(connection, name, lock=True)
             now = datetime.now(UTC)
@@ -74,9 +78,7 @@ class Versions:
                     entries=count,
                     details=for_the_log(selection),
                 )
-            if not _spares_digest_only(selection):
-                return Invalidation(namespace, count, 0)
-            return replace(await _preview(connection, namespace, selection), entries=count)
+            return Invalidation(namespace, count, await _digest_only_kept(connection, namespace, selection))
 
 
 def for_the_log(selection: Selection) -> dict[str, object]:
@@ -90,17 +92,13 @@ def for_the_log(selection: Selection) -> dict[str, object]:
     }
 
 
-def _spares_digest_only(selection: Selection) -> bool:
-    return bool(selection.devices or selection.version is not None) and not selection.include_digest_only
-
-
-async def _preview(connection: AsyncConnection, namespace: Namespace, selection: Selection) -> Invalidation:
-    keyed, digest_only = await entries.count(
-        connection, namespace, replace(selection, include_digest_only=True)
-    )
-    if _spares_digest_only(selection):
-        return Invalidation(namespace, keyed, digest_only)
-    return Invalidation(namespace, keyed + digest_only, 0)
+async def _digest_only_kept(connection: AsyncConnection, namespace: Namespace, selection: Selection) -> int:
+    """How many entries match but for the filters that need their keys."""
+    by_key = (selection.devices or selection.version is not None) and not selection.include_digest_only
+    if not (by_key or selection.by_links):
+        return 0
+    keyless = replace(selection, include_digest_only=True, op_name=None, origin=None, model=None)
+    return (await entries.count(connection, namespace, keyless))[1]
 
 
 async def start_new_epochs(database: Database) -> None:
