@@ -104,9 +104,8 @@ async def explain(request: Request, name: NamespaceName, cache: TheCache, limits
     """Say whether each key would hit and, if not, how the nearest entries differ. It counts as no lookup."""
 
     def with_questions(body: ExplainIn) -> tuple[list[Question], str | None]:
-        return check_each("keys", body.keys, lambda key: key.question(limits)), check_toolchain(
-            body.toolchain
-        )
+        questions = check_each("keys", body.keys, lambda key: key.question(limits))
+        return questions, check_toolchain(body.toolchain)
 
     questions, toolchain = await bodies.read_json(request, limits, ExplainIn, with_questions)
     found = await explanations.explain(cache.database, name, questions, toolchain)

@@ -52,10 +52,8 @@ async def overview(request: Request, visit: TheVisit, cache: CountedCache) -> Re
 
 @router.get("/devices")
 async def devices_page(request: Request, visit: TheVisit, cache: CountedCache) -> Response:
-    answer, inventory = (
-        await of_window(cache, visit, Group._fields),
-        await cache.listing.inventory(visit.name),
-    )
+    answer = await of_window(cache, visit, Group._fields)
+    inventory = await cache.listing.inventory(visit.name)
     traffic = {Group(*(value or "" for value in group.values())): each.total for group, each in answer.groups}
     groups = [
         *traffic,

@@ -57,11 +57,8 @@ def _group(finding: Finding) -> Group:
 
 
 def _wanted(name: str, miss: Miss, finding: Finding, times: int) -> Wanted:
-    (kind, device, version), key, near = (
-        (part or None for part in _group(finding)),
-        finding.key,
-        finding.nearest,
-    )
+    kind, device, version = (part or None for part in _group(finding))
+    key, near = finding.key, finding.nearest
     hlo = key.hlo if key and len(key.hlo) <= _MAX_HLO_LENGTH else None
     nearest = (
         {

@@ -10,7 +10,7 @@ from tunecache.core.keys import Key
 from tunecache.core.statistics import Group, Reason
 from tunecache.formats import kinds
 from tunecache.store import misses, namespaces
-from tunecache.store.misses import Neighbour
+from tunecache.store.misses import Relative
 
 _KEYS_AT_ONCE = 500
 _BUMPS_REMEMBERED = 1000
@@ -30,7 +30,7 @@ class Miss:
 class Finding:
     reason: Reason
     key: Key | None  # An invalidated entry may tell the key of a digest.
-    nearest: Neighbour | None = None
+    nearest: Relative | None = None
 
 
 async def explain(connection: AsyncConnection, name: str, missed: Sequence[Miss]) -> list[Finding]:
@@ -53,12 +53,12 @@ async def explain(connection: AsyncConnection, name: str, missed: Sequence[Miss]
 
 
 def _judge(
-    miss: Miss, key: Key | None, neighbours: Sequence[Neighbour], bumps: Mapping[int, datetime]
+    miss: Miss, key: Key | None, relatives: Sequence[Relative], bumps: Mapping[int, datetime]
 ) -> Finding:
     wanted = Group.of(key)
     last_bump = max((sequence for sequence, at in bumps.items() if at <= miss.at), default=0)
-    candidates: list[tuple[int, bool, Reason, Neighbour]] = []
-    for each in neighbours:
+    candidates: list[tuple[int, bool, Reason, Relative]] = []
+    for each in relatives:
         same_key, stored = each.digest == miss.digest, each.group
         if each.created_at > miss.at or not (same_key or stored.kind == wanted.kind):
             continue

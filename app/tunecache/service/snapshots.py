@@ -41,10 +41,8 @@ async def pinned_sequence(
 async def _usable(
     connection: AsyncConnection, name: str, namespace: Namespace | None, snapshot_name: str
 ) -> Snapshot:
-    snapshot, called = (
-        await snapshots.find(connection, name, snapshot_name),
-        f"snapshot {excerpt(snapshot_name)}",
-    )
+    snapshot = await snapshots.find(connection, name, snapshot_name)
+    called = f"snapshot {excerpt(snapshot_name)}"
     if snapshot is None:
         raise NotFoundError(f"there is no {called} in namespace {name}. Pin it first, with POST /snapshots.")
     if namespace and namespace.epoch_started_at and namespace.epoch != snapshot.epoch:

@@ -13,13 +13,13 @@ from tunecache.core.keys import Key, parse_version
 from tunecache.core.namespaces import Namespace
 from tunecache.core.statistics import Group, Reason
 from tunecache.store.batches import finds_any, inserting, one_of
-from tunecache.store.selections import of_namespace
+from tunecache.store.selections import each_digest_index, of_namespace
 from tunecache.store.tables import entries, misses
 
-_NEIGHBOURS_AT_MOST = 50_000  # of one batch of keys
+_RELATIVES_AT_MOST = 50_000  # of one batch of keys
 
 
-class Neighbour(NamedTuple):
+class Relative(NamedTuple):
     """An entry, valid or not, with the hlo or the digest of a key that missed."""
 
     digest: str
@@ -43,45 +43,41 @@ class Wanted(NamedTuple):
     last_at: datetime
 
 
-_NEIGHBOUR = [entries.c[name] for name in ("digest", "kind", "device", "version", *Neighbour._fields[2:])]
+_RELATIVE = [entries.c[name] for name in ("digest", "kind", "device", "version", *Relative._fields[2:])]
 
 
-def _neighbour(row: Sequence[Any]) -> Neighbour:
+def _relative(row: Sequence[Any]) -> Relative:
     digest, kind, device, version, sequence, created_at, invalidated_at, *_ = row
-    return Neighbour(digest, Group(kind, device or "", version or ""), sequence, created_at, invalidated_at)
+    return Relative(digest, Group(kind, device or "", version or ""), sequence, created_at, invalidated_at)
 
 
 async def with_hlo(
     connection: AsyncConnection, namespace: Namespace, hlos: Sequence[str]
-) -> defaultdict[str, list[Neighbour]]:
+) -> defaultdict[str, list[Relative]]:
     found = defaultdict(list)
     if hlos:
-        query = select(*_NEIGHBOUR, entries.c.hlo).where(
+        query = select(*_RELATIVE, entries.c.hlo).where(
             one_of(connection, entries.c.hlo, hlos), of_namespace(namespace)
         )
         # Sorted, or Postgres would scan in the hope of reaching the limit early.
-        query = query.order_by(entries.c.created_at.desc()).limit(_NEIGHBOURS_AT_MOST)
+        query = query.order_by(entries.c.created_at.desc()).limit(_RELATIVES_AT_MOST)
         for row in await connection.execute(query):
-            found[row.hlo].append(_neighbour(row))
+            found[row.hlo].append(_relative(row))
     return found
 
 
 async def with_digest(
     connection: AsyncConnection, namespace: Namespace, digests: Sequence[str]
-) -> tuple[defaultdict[str, list[Neighbour]], dict[str, Key]]:
+) -> tuple[defaultdict[str, list[Relative]], dict[str, Key]]:
     """The entries for each digest, and the keys that they give away."""
     c = entries.c
-    query = select(*_NEIGHBOUR, c.hlo).where(one_of(connection, c.digest, digests), of_namespace(namespace))
+    query = select(*_RELATIVE, c.hlo).where(one_of(connection, c.digest, digests), of_namespace(namespace))
     found, keys = defaultdict(list), {}
-    for row in await connection.execute(union_all(*(query.where(each) for each in _each_digest_index()))):
-        found[row.digest].append(_neighbour(row))
+    for row in await connection.execute(union_all(*(query.where(each) for each in each_digest_index()))):
+        found[row.digest].append(_relative(row))
         if row.device is not None:
             keys[row.digest] = Key(row.device, row.hlo, parse_version(row.version), row.kind)
     return found, keys
-
-
-def _each_digest_index() -> list[ColumnElement[bool]]:
-    return [entries.c.invalidated_at.is_(None), entries.c.invalidated_at.is_not(None)]
 
 
 async def add(connection: AsyncConnection, wanted: Iterable[Wanted]) -> None:
@@ -125,7 +121,7 @@ def _was_supplied(namespace: Namespace) -> ColumnElement[bool]:
     same = select(c.sequence).where(c.digest == misses.c.digest, of_namespace(namespace))
     valid = (c.generation + 0 == namespace.generation) & c.invalidated_at.is_(None)
     since = valid | (c.created_at > misses.c.last_at)
-    return or_(*(finds_any(same.where(each, since)) for each in _each_digest_index()))
+    return or_(*(finds_any(same.where(each, since)) for each in each_digest_index()))
 
 
 async def most_wanted(

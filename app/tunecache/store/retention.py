@@ -2,23 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Select, Table, delete, func, or_, select
+from sqlalchemy import ColumnElement, Table, delete, func, or_, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.namespaces import Namespace
 from tunecache.store import kernels, tables
 from tunecache.store.batches import finds_any, one_of
-from tunecache.store.selections import of_namespace
-from tunecache.store.tables import conflicts, entries, invalidations, namespaces, toolchain_keys
-
-
-def _last_bump(namespace_id: int | ColumnElement[Any], before: datetime) -> Select[Any]:
-    c = invalidations.c
-    return select(func.coalesce(func.max(c.sequence), 0)).where(
-        c.namespace_id == namespace_id, c.action == "bump", c.created_at < before
-    )
+from tunecache.store.selections import each_digest_index, last_bump, of_namespace
+from tunecache.store.tables import conflicts, entries, namespaces, toolchain_keys
 
 
 async def namespaces_to_purge(connection: AsyncConnection, before: datetime) -> set[str]:
@@ -26,7 +19,7 @@ async def namespaces_to_purge(connection: AsyncConnection, before: datetime) -> 
     c = entries.c
     oldest = select(func.min(c.sequence)).where(c.namespace_id == namespaces.c.id).scalar_subquery()
     marked = select(c.namespace_id).where(c.invalidated_at < before).order_by(c.invalidated_at).limit(1000)
-    due = or_(oldest < _last_bump(namespaces.c.id, before).scalar_subquery(), namespaces.c.id.in_(marked))
+    due = or_(oldest < last_bump(namespaces.c.id, before).scalar_subquery(), namespaces.c.id.in_(marked))
     return set((await connection.execute(select(namespaces.c.name).where(due))).scalars())
 
 
@@ -35,7 +28,7 @@ async def purge_entries(
 ) -> int:
     """Delete some entries of the locked namespace that were invalidated before this time."""
     c = entries.c
-    bump = (await connection.execute(_last_bump(namespace.id, before))).scalar_one()
+    bump = (await connection.execute(last_bump(namespace.id, before))).scalar_one()
     rows = select(c.sequence, c.digest, c.hlo).limit(limit)
     bumped = rows.where(c.namespace_id == namespace.id, c.sequence < bump).order_by(c.sequence)
     marked = rows.where(of_namespace(namespace), c.invalidated_at < before).order_by(c.invalidated_at)
@@ -66,8 +59,7 @@ async def _forget_toolchains(
         delete(toolchain_keys).where(
             one_of(connection, uses.digest, digests),
             uses.namespace_id + 0 == namespace.id,
-            ~finds_any(same.where(c.invalidated_at.is_(None))),
-            ~finds_any(same.where(c.invalidated_at.is_not(None))),
+            *(~finds_any(same.where(each)) for each in each_digest_index()),
         )
     )
 

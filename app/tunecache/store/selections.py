@@ -1,8 +1,9 @@
 """The WHERE clauses that say which entries are meant."""
 
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import ColumnElement, and_, exists, func, or_, select, true
+from sqlalchemy import ColumnElement, Select, and_, exists, func, or_, select, true
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.entries import Selection
@@ -26,14 +27,9 @@ def invalidated(
     connection: AsyncConnection, namespace: Namespace, selection: Selection, since: datetime
 ) -> ColumnElement[bool]:
     """The entries that stopped being valid after `since`; of several for one key, the last."""
-    last_earlier_bump = select(func.coalesce(func.max(invalidations.c.sequence), 0)).where(
-        invalidations.c.namespace_id == namespace.id,
-        invalidations.c.action == "bump",
-        invalidations.c.created_at < since,
-    )
     bumped = and_(
         entries.c.invalidated_at.is_(None),
-        entries.c.sequence > last_earlier_bump.scalar_subquery(),
+        entries.c.sequence > last_bump(namespace.id, since).scalar_subquery(),
         entries.c.sequence < namespace.bumped_at_sequence,
     )
     ours = entries.c.namespace_id == namespace.id
@@ -46,6 +42,19 @@ def invalidated(
         .correlate(None)
     )
     return and_(ours, entries.c.sequence.in_(last_of_each_key))
+
+
+def last_bump(namespace_id: int | ColumnElement[Any], before: datetime) -> Select[Any]:
+    """Its sequence number, or 0 if there was none."""
+    c = invalidations.c
+    return select(func.coalesce(func.max(c.sequence), 0)).where(
+        c.namespace_id == namespace_id, c.action == "bump", c.created_at < before
+    )
+
+
+def each_digest_index() -> list[ColumnElement[bool]]:
+    """Two partial indexes find entries by digest, and a query must ask each by its own condition."""
+    return [entries.c.invalidated_at.is_(None), entries.c.invalidated_at.is_not(None)]
 
 
 def of_namespace(namespace: Namespace) -> ColumnElement[bool]:
