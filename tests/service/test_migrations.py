@@ -11,8 +11,9 @@ from tests.support.inside import keys, write
 from tests.support.samples import FIXTURES, gemm
 from tunecache.core.entries import Selection
 from tunecache.service import audit, statistics
-from tunecache.service.cache import migrate, open_cache
+from tunecache.service.cache import open_cache
 from tunecache.service.listing import PageRequest
+from tunecache.service.migrations import migrate
 from tunecache.store.database import Database
 
 pytestmark = pytest.mark.anyio

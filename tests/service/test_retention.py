@@ -9,7 +9,8 @@ from tunecache.core.entries import Selection
 from tunecache.core.errors import UnavailableError
 from tunecache.core.statistics import Group
 from tunecache.service import miss_records, misses, retention, rollups, statistics
-from tunecache.service.cache import migrate, open_cache
+from tunecache.service.cache import open_cache
+from tunecache.service.migrations import migrate
 from tunecache.service.rollups import Source, Tally
 from tunecache.store import tables
 

@@ -16,8 +16,9 @@ from tests.support.processes import sql, wait_until
 from tunecache.core.entries import Selection
 from tunecache.core.errors import PreconditionError
 from tunecache.core.statistics import Group
-from tunecache.service.cache import migrate, open_cache
+from tunecache.service.cache import open_cache
 from tunecache.service.exports import ExportOptions, export
+from tunecache.service.migrations import migrate
 from tunecache.service.settings import Settings
 from tunecache.service.writes import Write
 from tunecache.store import tables

@@ -1,4 +1,4 @@
-"""Routes that list namespaces, entries and conflicts."""
+"""Routes that list namespaces and entries."""
 
 from typing import Annotated, Any
 

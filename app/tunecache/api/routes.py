@@ -1,4 +1,4 @@
-"""Every route of the API, and what FastAPI cannot see of their OpenAPI document."""
+"""The routes that need a token, and what FastAPI cannot see of their OpenAPI document."""
 
 from typing import Any
 
@@ -13,8 +13,8 @@ from tunecache.api import (
     conflicts,
     explanations,
     exports,
-    health,
     keys,
+    limits,
     links,
     listing,
     metrics,
@@ -77,7 +77,7 @@ def guarded() -> APIRouter:
     )
     for feature in _OF_A_NAMESPACE:
         router.include_router(feature.router, prefix="/v1/namespaces/{ns}")
-    for feature in (listing, tokens, audit, keys, health):
+    for feature in (listing, tokens, audit, keys, limits):
         router.include_router(feature.router, prefix="/v1")
     router.include_router(metrics.router)
     return router

@@ -50,7 +50,7 @@ def routed_app() -> FastAPI:
     problems.install(app)
     app.add_exception_handler(404, no_such_route)
     app.include_router(routes.guarded())
-    app.include_router(health.probes)
+    app.include_router(health.router)
     for router in dashboard.ROUTERS:
         app.include_router(router, include_in_schema=False)
     return app

@@ -10,14 +10,14 @@ import uvicorn
 from tunecache.api.access import is_loopback
 from tunecache.core.errors import InvalidInputError
 from tunecache.server import logs
-from tunecache.service import cache
+from tunecache.service import migrations
 from tunecache.service.settings import load_settings
 
 log = logging.getLogger(__name__)
 
 
 def migrate(*, after_restore: bool) -> str:
-    return asyncio.run(cache.migrate(load_settings(), after_restore=after_restore))
+    return asyncio.run(migrations.migrate(load_settings(), after_restore=after_restore))
 
 
 def serve(host: str, port: int, workers: int, *, allow_unauthenticated: bool) -> None:

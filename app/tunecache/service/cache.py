@@ -5,8 +5,6 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
-from sqlalchemy.exc import DBAPIError
-
 from tunecache.core.errors import UnavailableError
 from tunecache.service import retention, signing
 from tunecache.service.background import repeating
@@ -16,9 +14,9 @@ from tunecache.service.listing import Listing
 from tunecache.service.reads import Reads
 from tunecache.service.settings import Settings
 from tunecache.service.tokens import Tokens
-from tunecache.service.versions import Versions, start_new_epochs
+from tunecache.service.versions import Versions
 from tunecache.service.writes import Writes
-from tunecache.store import engines, migrations, namespaces
+from tunecache.store import namespaces
 from tunecache.store.database import Database
 from tunecache.store.memory_tier import MemoryTier
 from tunecache.store.redis_tier import RedisTier
@@ -76,21 +74,3 @@ async def open_cache(settings: Settings) -> AsyncIterator[Cache]:
 async def _save_if_possible(counting: Counting) -> None:
     with suppress(UnavailableError):
         await counting.save()
-
-
-async def migrate(settings: Settings, *, after_restore: bool = False) -> str:
-    """Bring the tables up to date, and return where they are."""
-    where = engines.describe(settings.database_url)
-    database = Database(settings.database_url)
-    try:
-        await migrations.migrate(database, must_hold_data=after_restore)
-        if after_restore:
-            await start_new_epochs(database)
-    except (UnavailableError, ValueError, DBAPIError) as error:
-        cause = error.__cause__ or error
-        raise UnavailableError(
-            f"cannot use the {where}: {str(cause) or 'no answer'}. Check TUNECACHE_DATABASE_URL."
-        ) from None
-    finally:
-        await database.close()
-    return where

@@ -1,0 +1,27 @@
+"""Readies the database for a release, or after a restore."""
+
+from sqlalchemy.exc import DBAPIError
+
+from tunecache.core.errors import UnavailableError
+from tunecache.service.settings import Settings
+from tunecache.service.versions import start_new_epochs
+from tunecache.store import engines, migrations
+from tunecache.store.database import Database
+
+
+async def migrate(settings: Settings, *, after_restore: bool = False) -> str:
+    """Bring the tables up to date, and return where they are."""
+    where = engines.describe(settings.database_url)
+    database = Database(settings.database_url)
+    try:
+        await migrations.migrate(database, must_hold_data=after_restore)
+        if after_restore:
+            await start_new_epochs(database)
+    except (UnavailableError, ValueError, DBAPIError) as error:
+        cause = error.__cause__ or error
+        raise UnavailableError(
+            f"cannot use the {where}: {str(cause) or 'no answer'}. Check TUNECACHE_DATABASE_URL."
+        ) from None
+    finally:
+        await database.close()
+    return where
