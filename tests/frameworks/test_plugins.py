@@ -1,6 +1,7 @@
 """Real Triton, Inductor and Helion. `programs/stand_in_gpu.py` stands in for the GPU."""
 
 import json
+import pickle
 import subprocess
 from pathlib import Path
 
@@ -171,15 +172,22 @@ def test_inductor_shares_the_end_of_coordinate_descent_and_not_its_start(ns, gpu
     assert ns.get("conflicts")["conflicts"] == []
 
 
-@pytest.mark.parametrize("saved_by", ["first", "second"])
-def test_inductors_graph_cache_does_not_outlive_a_bump(ns, gpu_machine, saved_by):
-    """The first machine saves the graph after a miss, and the second after a hit."""
-    for name in sorted({"first", saved_by}):
-        machine = gpu_machine(name, "inductor")
-        assert machine.run("graph-cache", fastest=512).chosen == 512
+def test_inductors_graph_cache_does_not_outlive_a_bump_or_need_the_plugin(ns, gpu_machine):
+    gpu_machine("first", "inductor").run(fastest=512)
+    machine = gpu_machine("second", "inductor")
+    assert machine.run("graph-cache", fastest=1024).chosen == 512
     ns.post("bump")
     again = machine.run("graph-cache", fastest=1024)
     assert (len(again.timed), again.chosen, again.said) == (2, 1024, ["0 reused, 1 tuned and shared"])
+    assert pickle.loads((machine.folder / "TORCHINDUCTOR/graph.pickle").read_bytes()) == []
+
+
+def test_inductors_caches_from_before_the_plugin_keep_nothing_from_being_shared(gpu_machine):
+    machine = gpu_machine("only", "inductor")
+    assert machine.start_alone("graph-cache", fastest=512).chosen == 512
+    assert machine.start_alone("graph-cache", fastest=1024).timed == []
+    ran = machine.run("graph-cache", fastest=1024)
+    assert (ran.chosen, ran.said) == (1024, ["0 reused, 1 tuned and shared"])
 
 
 def test_triton_kernel_that_cannot_be_cached_still_runs(gpu_machine):

@@ -17,6 +17,7 @@ from tunecache.plugins.fleet import the_fleet
 
 _create = AutotuneCache.create
 _put_static_autotuner = TritonBundler.put_static_autotuner
+_load_autotuners = TritonBundler.load_autotuners
 
 
 class Backend(RemoteCacheBackend):
@@ -51,7 +52,8 @@ def turn_on() -> None:
     if RemoteAutotuneCache.backend_override_cls is None:
         RemoteAutotuneCache.backend_override_cls = Backend
         AutotuneCache.create = staticmethod(_create_for_the_fleet)
-        TritonBundler.put_static_autotuner = staticmethod(_bundle_unless_narrowed)
+        TritonBundler.put_static_autotuner = staticmethod(_bundle)
+        TritonBundler.load_autotuners = staticmethod(_unbundle)
 
 
 def _create_for_the_fleet(inductor_meta: dict[str, Any], *rest: Any, **options: Any) -> Any:
@@ -61,7 +63,14 @@ def _create_for_the_fleet(inductor_meta: dict[str, Any], *rest: Any, **options: 
     return _create(inductor_meta, *rest, **options)
 
 
-def _bundle_unless_narrowed(key: str, kernel: Any) -> None:
-    """A kernel that hit has one config left. From the graph cache, it would never ask again."""
-    if (getattr(kernel, "autotune_cache_info", None) or {}).get("autotune_cache_state") != "hit":
+# The graph cache keeps kernels ready to launch, with the configs and the caches that they had at the time.
+# Those with a choice to make are kept out of it both ways, so that they load from source and ask again.
+
+
+def _bundle(key: str, kernel: Any) -> None:
+    if not kernel.save_cache_hook:
         _put_static_autotuner(key, kernel)
+
+
+def _unbundle(bundled: list[Any] | None) -> Any:
+    return _load_autotuners([each for each in bundled or () if not each.kernel.save_cache_hook])

@@ -49,7 +49,7 @@ class Prefetch:
         """Fetch one page, and return whether there are more."""
         asked_at = time.monotonic()
         page = self._connection.call("GET", "changes", params={**self._query, "cursor": self._cursor})
-        if page["epoch"] != self.epoch:
+        if page["reset"]:
             self._results = {}
         self._results.update((each["digest"], each["result"]) for each in page["results"])
         self._cursor, self.epoch = page["cursor"], page["epoch"]

@@ -41,7 +41,7 @@ class _Watcher:
             spec = None if name in sys.modules else find_spec(name)
         finally:
             self._awaited[name] = plugin  # The caller may only be asking whether it is installed.
-        if spec is None or spec.loader is None:
+        if spec is None or spec.loader is None or not hasattr(spec.loader, "exec_module"):
             return None
         load = spec.loader.exec_module
 
