@@ -1,7 +1,6 @@
 """Real Triton, Inductor and Helion. `programs/stand_in_gpu.py` stands in for the GPU."""
 
 import json
-import pickle
 import subprocess
 from pathlib import Path
 
@@ -80,6 +79,7 @@ class Outcome:
     def __init__(self, stdout, stderr):
         report = json.loads(stdout.splitlines()[-1]) if stdout else {}
         self.timed, self.chosen, self.stderr = report.get("timed"), report.get("chosen"), stderr
+        self.from_graph_cache = report.get("from_graph_cache")
         self.said = [
             line.removeprefix("tunecache: ") for line in stderr.splitlines() if line.startswith("tunecache: ")
         ]
@@ -175,19 +175,24 @@ def test_inductor_shares_the_end_of_coordinate_descent_and_not_its_start(ns, gpu
 def test_inductors_graph_cache_does_not_outlive_a_bump_or_need_the_plugin(ns, gpu_machine):
     gpu_machine("first", "inductor").run(fastest=512)
     machine = gpu_machine("second", "inductor")
-    assert machine.run("graph-cache", fastest=1024).chosen == 512
+    assert machine.run(fastest=1024).chosen == 512
     ns.post("bump")
-    again = machine.run("graph-cache", fastest=1024)
-    assert (len(again.timed), again.chosen, again.said) == (2, 1024, ["0 reused, 1 tuned and shared"])
-    assert pickle.loads((machine.folder / "TORCHINDUCTOR/graph.pickle").read_bytes()) == []
+    again = machine.run(fastest=1024)
+    assert (again.from_graph_cache, again.chosen, again.said) == (
+        True,
+        1024,
+        ["0 reused, 1 tuned and shared"],
+    )
+    plain = machine.start_alone(fastest=512)
+    assert (plain.from_graph_cache, plain.chosen, "cache" in plain.stderr.lower()) == (True, 512, False)
 
 
 def test_inductors_caches_from_before_the_plugin_keep_nothing_from_being_shared(gpu_machine):
     machine = gpu_machine("only", "inductor")
-    assert machine.start_alone("graph-cache", fastest=512).chosen == 512
-    assert machine.start_alone("graph-cache", fastest=1024).timed == []
-    ran = machine.run("graph-cache", fastest=1024)
-    assert (ran.chosen, ran.said) == (1024, ["0 reused, 1 tuned and shared"])
+    assert machine.start_alone(fastest=512).chosen == 512
+    assert machine.start_alone(fastest=1024).timed == []
+    ran = machine.run(fastest=1024)
+    assert (ran.from_graph_cache, ran.chosen, ran.said) == (True, 1024, ["0 reused, 1 tuned and shared"])
 
 
 def test_triton_kernel_that_cannot_be_cached_still_runs(gpu_machine):

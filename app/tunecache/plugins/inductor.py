@@ -68,9 +68,13 @@ def _create_for_the_fleet(inductor_meta: dict[str, Any], *rest: Any, **options: 
 
 
 def _bundle(key: str, kernel: Any) -> None:
-    if not kernel.save_cache_hook:
+    if not _has_a_choice(kernel):
         _put_static_autotuner(key, kernel)
 
 
 def _unbundle(bundled: list[Any] | None) -> Any:
-    return _load_autotuners([each for each in bundled or () if not each.kernel.save_cache_hook])
+    return _load_autotuners([each for each in bundled or () if not _has_a_choice(each.kernel)])
+
+
+def _has_a_choice(kernel: Any) -> bool:
+    return bool(getattr(kernel, "save_cache_hook", True))

@@ -44,8 +44,8 @@ def milliseconds(block):
     return 1.0 + abs(math.log2(block / int(os.environ["STAND_IN_FASTEST"])))
 
 
-def report(chosen):
-    print(json.dumps({"timed": timed, "chosen": chosen}))
+def report(chosen, **more):
+    print(json.dumps({"timed": timed, "chosen": chosen, **more}))
 
 
 class _Launcher:
@@ -82,7 +82,12 @@ torch.cuda.device_count = lambda: 1
 torch.cuda.current_device = lambda: 0
 torch.cuda.get_device_properties = _properties
 torch.cuda._exchange_device = torch.cuda._maybe_exchange_device = lambda device: 0
-torch.cuda.synchronize = lambda device=None: None
+for name in ("synchronize", "set_device", "set_rng_state"):
+    setattr(torch.cuda, name, lambda *_: None)  # Dynamo wants a function of its own for each.
+torch.cuda.get_rng_state = lambda *_: torch.zeros(1)
+torch.version.cuda = "13.0"
+torch._C._cuda_getCurrentRawStream = lambda device: 0
+torch._C._dynamo.guards._empty_strided_cuda = torch._C._dynamo.guards._empty_strided_cpu
 torch._C._StaticCudaLauncher = SimpleNamespace(
     _load_kernel=lambda *_: (1, 1, 32, 0), _launch_kernel=lambda *_: None, _unload_kernel=lambda _: None
 )

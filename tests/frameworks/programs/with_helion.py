@@ -35,7 +35,6 @@ def search(self, **_):
 
 
 LFBOTreeSearch.autotune = search
-torch.version.cuda = "13.0"
 with FakeTensorMode():
     x = torch.empty(4096, device="cuda")
 (block,) = double.autotune([x], force=False).block_sizes

@@ -1,64 +1,45 @@
-"""Compiles and launches a kernel as the code that Inductor generates does. An argument names a variation."""
+"""Has Inductor compile a graph for the GPU, and runs it. An argument names a variation."""
 
-import os
-import pickle
 import sys
-from pathlib import Path
 
 import stand_in_gpu
 import torch
+from torch._dynamo.utils import counters
 from torch._inductor import config
 from torch._inductor.async_compile import AsyncCompile
-from torch._inductor.codegen.triton import TritonKernel
+from torch._inductor.compile_fx import compile_fx_inner
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
-from torch._inductor.triton_bundler import TritonBundler
+from torch._inductor.virtualized import V
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-SOURCE = """
-import triton
-import triton.language as tl
-from torch._inductor.runtime import triton_heuristics
-from torch._inductor.runtime.hints import DeviceProperties
+SIZE = 1 << 20
+ran = []
 
-@triton_heuristics.pointwise(
-    size_hints={"x": 1 << 20},
-    filename=__file__,
-    triton_meta={
-        "signature": {"x": "*fp32", "xnumel": "i32", "XBLOCK": "constexpr"},
-        "device": DeviceProperties("cuda", 0, 132, 90, 9, 65536, 2048, 1024, 32),
-        "constants": {},
-        "configs": [{}],
-    },
-    inductor_meta=META,
-)
-@triton.jit
-def double(x, xnumel, XBLOCK: tl.constexpr):
-    places = tl.program_id(0) * XBLOCK + tl.arange(0, XBLOCK)
-    tl.store(x + places, 2 * tl.load(x + places, places < xnumel), places < xnumel)
-"""
 
+def bench(kernel, launcher, *_, **__):
+    return stand_in_gpu.milliseconds(launcher.config.kwargs["XBLOCK"])
+
+
+def run_and_note(kernel, *arguments, run=CachingAutotuner.run, **options):
+    run(kernel, *arguments, **options)
+    ran.extend(each.config.kwargs["XBLOCK"] for each in kernel.launchers)
+
+
+CachingAutotuner.bench, CachingAutotuner.run = bench, run_and_note
 config.compile_threads = 2 if "workers" in sys.argv else 1
 config.coordinate_descent_tuning = "descent" in sys.argv
-CachingAutotuner.bench = lambda _, launcher, *__, **___: stand_in_gpu.milliseconds(
-    launcher.config.kwargs["XBLOCK"]
-)
-meta = TritonKernel.inductor_meta_common() | {"grid_type": "Grid1D", "kernel_name": "double"}
 if "workers" in sys.argv:
     AsyncCompile.warm_pool()
     AsyncCompile.wait_pool_ready()
+    assert AsyncCompile.use_process_pool()
 
-# The part of Inductor's graph cache that holds compiled kernels, saved and loaded as it does.
-graph = Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], "graph.pickle")
-saving = "graph-cache" in sys.argv and not graph.exists()
-if saving:
-    TritonBundler.begin_compile()
-elif graph.exists():
-    TritonBundler.load_autotuners(pickle.loads(graph.read_bytes()))
-kernel = AsyncCompile().triton("double", SOURCE.replace("META", repr(meta)))
-if "workers" in sys.argv:
-    kernel = kernel.result()
-if saving:
-    graph.write_bytes(pickle.dumps(TritonBundler.collect_static_autotuners()[0]))
-
-kernel.run(torch.zeros(1 << 20), 1 << 20, stream=0)
-(launcher,) = kernel.launchers
-stand_in_gpu.report(launcher.config.kwargs["XBLOCK"])
+with FakeTensorMode(shape_env=ShapeEnv()) as mode:
+    x = torch.empty(SIZE, device="cuda")
+    graph = make_fx(lambda x: (2 * x,))(x)
+with V.set_fake_mode(mode), torch._guards.tracing(torch._guards.TracingContext(mode)):
+    compiled = compile_fx_inner(graph, [x])
+compiled([torch.zeros(SIZE)])
+(block,) = ran
+stand_in_gpu.report(block, from_graph_cache=bool(counters["inductor"]["fxgraph_cache_hit"]))
