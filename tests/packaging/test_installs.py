@@ -60,6 +60,13 @@ def test_quick_start_works_as_typed(venv, new_storage, tmp_path):
                 assert server.http.get(asset).status_code == 200
 
 
+def test_install_turns_plugins_on_as_python_starts(venv, tmp_path):
+    (tmp_path / "helion.py").touch()
+    assert "the helion plugin is off" in shell(
+        f"'{venv}/bin/python' -c 'import helion' 2>&1", tmp_path, plugins="all"
+    )
+
+
 def test_dockerfile_and_compose_commands_work_outside_docker(postgres, redis, tmp_path):
     dockerfile = (ROOT / "Dockerfile").read_text().replace("\\\n", "")
     context, prefix = tmp_path / "src", str(tmp_path / "opt")

@@ -220,6 +220,17 @@ def test_frozen_run_fails_on_a_miss_and_shares_nothing(ns, machine):
     assert stored(ns) == {"a": 64}
 
 
+def test_process_that_cannot_reach_the_journal_reports_for_itself(ns, machine):
+    ns.write(entry("a"))
+    elsewhere = f'rm {machine.state}/*/*/*/*.journal && exec "$@"'
+    machine.run("--label", "team=x", "sh", "-c", elsewhere, "sh", *PROGRAM, "get:a", "draft:b:8")
+    assert (stored(ns), counts(ns), ns.get("stats", label="team=x")["hits"]) == (
+        {"a": 64, "b": 8},
+        {"inductor": (1, 1)},
+        1,
+    )
+
+
 def test_warming_run_counts_apart(ns, machine):
     machine.run("--warm", *PROGRAM, "get:a", "put:a:8")
     statistics = ns.get("stats")

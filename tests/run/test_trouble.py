@@ -52,7 +52,8 @@ def test_unconfirmed_entries_are_used_only_offline_and_flags_stay_the_same(ns, m
     ns.write(entry("a"))
     online, unconfirmed = machine.look(), machine.look(*down)
     assert (len(online.found), unconfirmed.found) == (1, {})
-    assert unconfirmed.environment == online.environment
+    differing = unconfirmed.environment.items() ^ online.environment.items()
+    assert {name for name, _ in differing} == {"TUNECACHE_BRIEFING"}
     offline = machine.look("--offline", "--frozen", *down)
     assert (offline.found, offline.warnings) == (online.found, [])
 

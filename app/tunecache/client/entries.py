@@ -82,6 +82,11 @@ def write(
     return Receipt(written, rest.version, rest.epoch)
 
 
+def make_namespace(connection: Connection) -> str:
+    """An empty write makes it, if need be. Returns its epoch."""
+    return write(connection, [], {}).epoch
+
+
 def _repeats(entries: Sequence[Fields]) -> set[int]:
     """The places of the entries whose key came before."""
     first_places: dict[Key | str, int] = {}

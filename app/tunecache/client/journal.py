@@ -34,6 +34,7 @@ class Briefing:
     epoch: str | None = None  # that the job began under
     snapshot: str | None = None
     frozen: bool = False
+    warm: bool = False
 
 
 class Event(NamedTuple):

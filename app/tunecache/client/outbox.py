@@ -94,7 +94,7 @@ def _epoch_of(job: Job, connection: Connection) -> str:
         return job.epoch
     now = connection.call("GET", "changes", params={"limit": 1})
     if now["epoch"] is None:
-        entries.write(connection, [], {})  # makes the namespace
+        entries.make_namespace(connection)
         now = connection.call("GET", "changes", params={"limit": 1})
     age = now["epoch_age_seconds"]
     if now["epoch"] == job.epoch or age is None or age > time.time() - job.started_at + _CLOCK_MARGIN_SECONDS:

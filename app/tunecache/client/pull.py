@@ -30,6 +30,8 @@ def pull(
     Nothing at `path` changes until the download is whole.
     """
     layout = layout_of(path.name)
+    if path.is_dir() and layout == "jsonl":
+        layout = "directory"  # as earlier releases made it
     if path.is_dir() and layout != "directory":
         raise InvalidInputError(f"{path} is a directory, but its name asks for a file. Choose another name.")
     if path.exists() and not path.is_dir() and layout == "directory":

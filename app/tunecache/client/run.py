@@ -248,7 +248,10 @@ class Run:
         if (self._multi_process or self._slot.number) and xla_flags.directory_enters_jax_key(
             self._mirror.directory, self._installed.jax
         ):
-            self._say("JAX's persistent compilation cache is off, since its key may differ between slots.")
+            if not self._only_plugins:
+                self._say(
+                    "JAX's persistent compilation cache is off, since its key may differ between slots."
+                )
             return off
         return {}
 
@@ -266,6 +269,7 @@ class Run:
             job.epoch,
             options.snapshot,
             options.frozen,
+            options.warm,
         )
         return journal.begin(briefing, os.environ)
 
@@ -276,13 +280,12 @@ class Run:
         options, installed = self._options, self._installed
         if installed.complaint and not os.environ.get(journal.PLUGINS_VARIABLE):
             self._say(installed.complaint)
-        if (options.devices or options.frozen) and not (
-            self._mirror.intact or self._warned or self._only_plugins
-        ):
-            wanted = " for that --device, which must be named as `tunecache ls` shows it" * bool(
-                options.devices
-            )
-            self._say(f"there are no entries from namespace {options.namespace}{wanted}.")
+        if not (self._mirror.intact or self._warned or self._only_plugins):
+            nothing = f"there are no entries from namespace {options.namespace}"
+            if options.devices:
+                self._say(f"{nothing} for that --device, which must be named as `tunecache ls` shows it.")
+            elif options.frozen:
+                self._say(f"{nothing}.")
         if self._toolchain is None and not self._only_plugins:
             self._say("found no JAX in the command's environment. If it uses one, name it with --toolchain.")
         if self._multi_process and self._options.snapshot is None:

@@ -58,8 +58,7 @@ def steps(
             if found["status"] == "miss":  # A read token claims nothing, and shares nothing.
                 break
             held = found["digest"]
-            # An empty write makes the namespace, so that there is an epoch to tune under.
-            epoch = answer["epoch"] or entries.write(connection, [], {}).epoch
+            epoch = answer["epoch"] or entries.make_namespace(connection)
             result, tunings = _checked((yield Step())), tunings + 1
             with suppress(PreconditionError):
                 result, held = put(result, epoch).result, None

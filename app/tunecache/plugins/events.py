@@ -7,7 +7,7 @@ import socket
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cache
 
 from tunecache.client import jobs, journal
@@ -24,7 +24,9 @@ def briefing() -> Briefing:
     with suppress(KeyError, ValueError, TypeError):
         given = json.loads(os.environ[journal.BRIEFING_VARIABLE])
         # `run` may be of another release than the command's tunecache.
-        return Briefing(**{each.name: given[each.name] for each in fields(Briefing) if each.name in given})
+        told = Briefing(**{each.name: given[each.name] for each in fields(Briefing) if each.name in given})
+        # It may also have ended, or be on another machine.
+        return told if os.access(told.journal or "", os.W_OK) else replace(told, journal=None)
     return Briefing(
         os.environ.get("TUNECACHE_URL") or DEFAULT_URL,
         os.environ.get("TUNECACHE_NAMESPACE") or DEFAULT_NAMESPACE,

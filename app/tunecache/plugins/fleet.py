@@ -99,8 +99,7 @@ class Fleet:
             return []
         fields = [entries.entry_fields(Submission(key, result)) for key, result in results.items()]
         try:
-            # An empty write makes the namespace, so that there is an epoch.
-            self._epoch = self._epoch or entries.write(self._connection, [], {}).epoch
+            self._epoch = self._epoch or entries.make_namespace(self._connection)
             options = {"if_epoch": self._epoch, "labels": self._briefing.labels}
             receipt = entries.write(self._connection, fields, options)
         except UnavailableError:
@@ -155,9 +154,14 @@ class Fleet:
         events.unreported.clear()
         started_at, self._since = self._since, time.time()
         if self._reads and (found.reused or found.tuned):
-            labels = self._briefing.labels
+            labels, warm = self._briefing.labels, self._briefing.warm
             usage.report(
-                self._connection, found, id=secrets.token_hex(16), started_at=started_at, labels=labels
+                self._connection,
+                found,
+                id=secrets.token_hex(16),
+                started_at=started_at,
+                labels=labels,
+                warm=warm,
             )
 
 
