@@ -21,7 +21,7 @@ from tunecache.formats import kinds
 class Client:
     """One namespace of one server. It may be shared by threads, and used after a fork.
 
-    A key is a `Key` or its digest. A result is protobuf text, or bytes in protobuf's binary form.
+    A key is a `Key` or its digest. A result of XLA's is protobuf, as text or bytes; any other is JSON.
     Arguments that are not given come from TUNECACHE_URL, TUNECACHE_NAMESPACE and TUNECACHE_TOKEN.
     """
 
@@ -126,7 +126,7 @@ class Client:
         if_epoch: str | None = None,
         skip_invalid: bool = False,
     ) -> Pushed:
-        """Upload XLA's results files and cache directories, as `tunecache push` does."""
+        """Upload results files and cache directories, as `tunecache push` does."""
         options = {
             "labels": check_labels(labels or {}),
             "toolchain": check_toolchain(toolchain),
