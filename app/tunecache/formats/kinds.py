@@ -8,7 +8,7 @@ from tunecache.core.errors import InvalidInputError, excerpt
 from tunecache.core.keys import Key
 from tunecache.core.limits import Limits
 from tunecache.core.statistics import Group, Reason
-from tunecache.formats import helion, inductor, triton, xla, xla_fingerprint
+from tunecache.formats import helion, inductor, onednn, triton, xla, xla_fingerprint
 
 
 class Kind(Protocol):
@@ -29,6 +29,7 @@ _KINDS: dict[str, Kind] = {
     triton.NAME: triton,
     inductor.NAME: inductor,
     helion.NAME: helion,
+    onednn.NAME: onednn,
 }
 NAMES = tuple(_KINDS)
 

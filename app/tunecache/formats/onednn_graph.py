@@ -1,0 +1,308 @@
+"""Reads a oneDNN Graph dump, and spells each part of it one way. No two meanings share a spelling."""
+
+import json
+import math
+import re
+import struct
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from tunecache.core.errors import InvalidInputError, excerpt
+from tunecache.core.limits import Limits
+from tunecache.formats import onednn_json, records
+
+_UNKNOWN = -(2**63)
+_LOWER_CASE_WORD = re.compile(r"[a-z][a-z0-9_]*")
+_KIND = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_NUMBER = re.compile(r"\b[0-9]{1,20}\b")
+_PROCESS_LOCAL_ATTRIBUTES = ("partition_id", "backend")
+# Only to catch another letter case. A kind that is not listed is taken as it is.
+_KINDS = {
+    (name + suffix).lower(): name + suffix
+    for name in re.findall(
+        r"\w+",
+        """Abs Add AvgPool BatchNormForwardTraining BatchNormInference BatchNormTraining BiasAdd Clamp Concat
+        ConvTranspose Convolution Dequantize Divide Dropout DynamicDequantize DynamicQuantize Elu End Exp GELU
+        GenIndex GreaterEqual GroupNorm HardSigmoid HardSwish Interpolate LayerNorm LeakyReLU Log LogSoftmax
+        MatMul MaxPool Maximum Minimum Mish Multiply PReLU Pow Quantize RMSNorm ReLU Reciprocal ReduceL1
+        ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Reorder Round Select Sigmoid SoftMax
+        SoftPlus Sqrt Square SquaredDifference StaticReshape StaticTranspose Subtract Tanh TypeCast
+        Wildcard""",
+    )
+    for suffix in ("", "Backward", "BackwardData", "BackwardWeights")
+}
+
+
+class Tensor(NamedTuple):
+    shape: str  # with its element type
+    details: str
+
+
+@dataclass(frozen=True, slots=True)
+class Op:
+    id: int
+    kind: str
+    details: str
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Graph:
+    version: str | None
+    engine: str
+    details: str
+    ops: list[Op]
+    tensors: dict[int, Tensor]
+    producers: dict[int, Op]
+    outputs: set[int]
+
+
+def read(data: bytes, limits: Limits) -> Graph:
+    return _Reader(limits).graph(onednn_json.parse(data, limits))
+
+
+class _Reader:
+    """What it does not know, such as a later release's new field, it keeps in the details as JSON."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._tensors: dict[int, Tensor] = {}
+        self._possible_ids: set[int] = set()
+
+    def graph(self, dump: Any) -> Graph:
+        try:
+            unknown = self._other_fields(
+                dump,
+                required=("graph", "engine_kind", "fpmath_mode"),
+                optional=("version", "fpmath_mode_apply_to_int", "input_ports", "output_ports"),
+            )
+        except InvalidInputError as error:
+            raise error.at("not a oneDNN Graph dump") from None
+        version, engine = dump.get("version"), _word(dump, "engine_kind")
+        if not isinstance(version, str | None):
+            raise InvalidInputError('version must be a string, as in "3.13.4".')
+        to_int = _flag("fpmath_mode_apply_to_int", dump.get("fpmath_mode_apply_to_int", False))
+        details = f"fpmath={_word(dump, 'fpmath_mode')} apply_to_int={to_int}{unknown}"
+        ops = self._ops(_list("graph", dump["graph"]))
+        ports = {
+            _id("each of output_ports", id) for id in _list("output_ports", dump.get("output_ports", []))
+        }
+        if missing := ports - self._tensors.keys():
+            raise InvalidInputError(f"tensor {min(missing)} is in output_ports, but no op has it.")
+        unread = self._tensors.keys() - {id for op in ops for id in op.inputs}
+        # An unknown field may refer to an op or a tensor, which then must not be renumbered out of its reach.
+        for id in self._possible_ids & self._tensors.keys():
+            self._tensors[id] = self._tensors[id]._replace(details=f"{self._tensors[id].details} #{id}")
+        ops = [
+            replace(op, details=f"{op.details} #{op.id}") if op.id in self._possible_ids else op for op in ops
+        ]
+        return Graph(version, engine, details, ops, self._tensors, _producers(ops), ports | unread)
+
+    def _ops(self, listed: list[Any]) -> list[Op]:
+        ops: dict[int, Op] = {}
+        for index, fields in enumerate(listed):
+            try:
+                op = self._op(fields)
+            except InvalidInputError as error:
+                raise error.at(_place("op", fields, f"graph[{index}]")) from None
+            if ops.setdefault(op.id, op) is not op:
+                raise InvalidInputError(f"op {op.id}: two ops have this id. Give each its own.")
+        if not ops:
+            raise InvalidInputError("the graph has no ops.")
+        return list(ops.values())
+
+    def _op(self, op: Any) -> Op:
+        unknown = self._other_fields(
+            op, required=("id", "kind", "inputs", "outputs"), optional=("name", "attrs")
+        )
+        attributes = ""
+        for name, attribute in sorted(_object("attrs", op.get("attrs", {})).items()):
+            try:
+                attributes += self._attribute(name, attribute)
+            except InvalidInputError as error:
+                raise error.at(f"attribute {excerpt(name)}") from None
+        inputs, outputs = self._side(op, "inputs"), self._side(op, "outputs")
+        return Op(_id("id", op["id"]), _kind(op["kind"]), attributes + unknown, inputs, outputs)
+
+    def _attribute(self, name: str, attribute: Any) -> str:
+        if name in _PROCESS_LOCAL_ATTRIBUTES:
+            return ""
+        unknown = self._other_fields(attribute, required=("type", "value"))
+        type_name, value = attribute["type"], attribute["value"]
+        if not isinstance(type_name, str) or not _LOWER_CASE_WORD.fullmatch(
+            element := type_name.removesuffix("[]")
+        ):
+            raise InvalidInputError(
+                f"type is {_shown(type_name)}, but must be in lower case, as in f32 or s64[]."
+            )
+        if name != name.lower():
+            raise InvalidInputError("oneDNN writes an attribute's name in lower case.")
+        if element not in _ELEMENTS:
+            text = self._verbatim(value)
+        elif element == type_name:
+            text = _ELEMENTS[element]("value", value)
+        else:
+            text = f"[{','.join(_ELEMENTS[element]('each value', each) for each in _list('value', value))}]"
+        return (
+            f" {name if _LOWER_CASE_WORD.fullmatch(name) else json.dumps(name)}={type_name}:{text}{unknown}"
+        )
+
+    def _side(self, op: dict[str, Any], side: str) -> tuple[int, ...]:
+        ids = []
+        for slot, tensor in enumerate(_list(side, op[side])):
+            try:
+                ids.append(self._tensor(tensor))
+            except InvalidInputError as error:
+                raise error.at(_place("tensor", tensor, f"{side}[{slot}]")) from None
+        return tuple(ids)
+
+    def _tensor(self, fields: Any) -> int:
+        unknown = self._other_fields(
+            fields, required=("id", "dtype", "shape", "stride", "layout_type"), optional=("property_type",)
+        )
+        id, layout = _id("id", fields["id"]), _word(fields, "layout_type")
+        if layout == "opaque":
+            raise InvalidInputError(
+                "its layout is opaque, which has no name outside its process. Compile with a strided one."
+            )
+        property = _word(fields, "property_type") if "property_type" in fields else "undef"
+        tensor = Tensor(
+            _word(fields, "dtype") + _sizes(fields, "shape"),
+            f"{layout}{_sizes(fields, 'stride')} {property}{unknown}",
+        )
+        if (earlier := self._tensors.setdefault(id, tensor)) != tensor:
+            raise InvalidInputError(
+                f"it is {excerpt(' '.join(tensor))} here, but {excerpt(' '.join(earlier))} earlier. "
+                "Describe it one way."
+            )
+        return id
+
+    def _other_fields(self, value: Any, *, required: Collection[str], optional: Collection[str] = ()) -> str:
+        fields = _object("it", value)
+        others = {name: fields[name] for name in fields if name not in required and name not in optional}
+        for name in others:
+            if (known := name.strip().lower()) in required or known in optional:
+                raise InvalidInputError(f"the field {excerpt(name)} must be spelled {known!r}.")
+        for name in required:
+            if name not in fields:
+                raise InvalidInputError(f"it has no field {name!r}.")
+        return f" {self._verbatim(others)}" if others else ""
+
+    def _verbatim(self, value: Any) -> str:
+        pending = [(value, 1)]
+        while pending:
+            each, depth = pending.pop()
+            if isinstance(each, dict | list):
+                self._limits.check_nesting(depth)
+                members = each if isinstance(each, list) else _object("a field", each).values()
+                pending += [(member, depth + 1) for member in members]
+        text = records.spelled(value)
+        self._possible_ids.update(map(int, _NUMBER.findall(text)))
+        return text
+
+
+def _producers(ops: list[Op]) -> dict[int, Op]:
+    producers: dict[int, Op] = {}
+    for op in ops:
+        for id in op.outputs:
+            if id in producers:
+                raise InvalidInputError(
+                    f"tensor {id} is written twice, by op {producers[id].id} and op {op.id}. "
+                    "Give each output its own id."
+                )
+            producers[id] = op
+    return producers
+
+
+def _place(noun: str, fields: Any, position: str) -> str:
+    if not isinstance(fields, dict) or not _is_id(fields.get("id")):
+        return position
+    name = fields.get("name")
+    return f"{noun} {fields['id']}" + (f" ({excerpt(name)})" if name and isinstance(name, str) else "")
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return "a list" if isinstance(value, list) else "an object"
+    return json.dumps(value)[:60]
+
+
+def _object(what: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise InvalidInputError(f"{what} is {_shown(value)}, but must be an object.")
+    if isinstance(value, onednn_json.Ambiguous):
+        raise InvalidInputError(f"{what} has {excerpt(value.repeated)} twice. Remove one.")
+    return value
+
+
+def _list(what: str, value: Any) -> list[Any]:
+    if not isinstance(value, list):
+        raise InvalidInputError(f"{what} is {_shown(value)}, but must be a list.")
+    return value
+
+
+def _is_id(value: Any) -> bool:
+    return type(value) is int and 0 <= value < 2**64
+
+
+def _id(what: str, value: Any) -> int:
+    if not _is_id(value):
+        raise InvalidInputError(f"{what} must be a whole number from 0 to 2^64 - 1, not {_shown(value)}.")
+    return int(value)
+
+
+def _word(fields: dict[str, Any], name: str) -> str:
+    if not isinstance(word := fields[name], str) or not _LOWER_CASE_WORD.fullmatch(word):
+        raise InvalidInputError(f"{name} is {_shown(word)}, but must be one word in lower case.")
+    return word
+
+
+def _kind(kind: Any) -> str:
+    if not isinstance(kind, str) or not _KIND.fullmatch(kind):
+        raise InvalidInputError(f"kind is {_shown(kind)}, but must be one word, as in MatMul.")
+    if (known := _KINDS.get(kind.lower(), kind)) != kind:
+        raise InvalidInputError(f"kind is {_shown(kind)}, but oneDNN spells it {known}.")
+    return kind
+
+
+def _sizes(fields: dict[str, Any], name: str) -> str:
+    sizes = (_s64(f"each of {name}", size) for size in _list(name, fields[name]))
+    return f"[{','.join(sizes)}]".replace(str(_UNKNOWN), "?")
+
+
+def _flag(what: str, value: Any) -> str:
+    if value not in (0, 1, "false", "true"):
+        raise InvalidInputError(f'{what} must be 0, 1, "false" or "true", not {_shown(value)}.')
+    return "true" if value in (1, "true") else "false"
+
+
+def _s64(what: str, value: Any) -> str:
+    if type(value) is not int or not -(2**63) <= value < 2**63:
+        raise InvalidInputError(f"{what} must be a whole number of 64 bits, not {_shown(value)}.")
+    return str(value)
+
+
+def _f32(what: str, value: Any) -> str:
+    """The fewest digits, from the six that oneDNN prints, that stand for the same float32."""
+    if type(value) not in (int, float):
+        raise InvalidInputError(f"{what} must be a number, not {_shown(value)}.")
+    try:
+        bits = struct.pack("<f", float(value))
+    except OverflowError:
+        raise InvalidInputError(f"{what} must fit a float32, which {_shown(value)} does not.") from None
+    (rounded,) = struct.unpack("<f", bits)
+    if not math.isfinite(rounded):
+        return str(rounded)
+    texts = (f"{rounded:.{digits}g}" for digits in range(6, 10))
+    return next(text for text in texts if struct.pack("<f", float(text)) == bits)
+
+
+def _string(what: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise InvalidInputError(f"{what} must be a string, not {_shown(value)}.")
+    return json.dumps(value)
+
+
+_ELEMENTS: dict[str, Callable[[str, Any], str]] = {"bool": _flag, "s64": _s64, "f32": _f32, "string": _string}

@@ -1,0 +1,77 @@
+"""JSON as oneDNN writes it: with `inf`, `nan` and `-0` for floats, and any bytes in a name."""
+
+import json
+import re
+from collections import Counter
+from typing import Any
+
+from tunecache.core.errors import InvalidInputError, TooLargeError
+from tunecache.core.limits import Limits
+from tunecache.formats.encodings import to_utf8, wide_encoding
+
+START_BYTES = 1 << 16  # are enough for `is_json`
+
+_GAP = r"(?:\s|(?://|#)[^\r\n]*+|/\*(?s:.*?)\*/)*+"
+_START = re.compile(rf"""{_GAP}(?:\[{_GAP})?\{{{_GAP}(?:["'“}}]|\w+\s*:)""")
+_MAY_BE_NON_FINITE = re.compile(r"(?:inf|nan)\b")
+_STRING_OR_NON_FINITE = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|(-?)inf\b|-?nan\b(?:\(\w*\))?', re.DOTALL)
+_TRAILING_COMMA = re.compile(r",\s*[]}]")
+
+
+class Ambiguous(dict[str, Any]):
+    """An object with two fields of one name. Its reader refuses it, since only that knows where it is."""
+
+    repeated: str
+
+
+def is_json(data: bytes) -> bool:
+    """Whether `data` is meant as a JSON object, even a malformed one. HLO never starts so."""
+    start = data[:START_BYTES].decode(wide_encoding(data) or "utf-8-sig", errors="ignore")
+    return bool(_START.match(start))
+
+
+def parse(data: bytes, limits: Limits) -> Any:
+    if len(data) > limits.max_body_bytes:
+        raise TooLargeError(f"the dump is over the limit of {limits.max_body_bytes:,} bytes.")
+    text = to_utf8(data).removesuffix(b"\x1a").decode(errors="surrogateescape")
+    if _MAY_BE_NON_FINITE.search(text):
+        text = _STRING_OR_NON_FINITE.sub(_as_python_spells_it, text)
+    try:
+        return json.loads(text, strict=False, object_pairs_hook=_object, parse_int=_integer)
+    except RecursionError:
+        raise TooLargeError(f"nested more than {limits.max_nesting} levels deep.") from None
+    except json.JSONDecodeError as error:
+        raise InvalidInputError(f"line {error.lineno}, column {error.colno}: {_cause(error)}") from None
+    except ValueError:
+        raise InvalidInputError("the dump holds a number with too many digits.") from None
+
+
+def _as_python_spells_it(found: re.Match[str]) -> str:
+    return found[1] or ("NaN" if found[2] is None else f"{found[2]}Infinity")
+
+
+def _integer(digits: str) -> float:
+    return -0.0 if digits == "-0" else int(digits)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) == len(pairs):
+        return fields
+    ambiguous = Ambiguous(fields)
+    [(ambiguous.repeated, _)] = Counter(name for name, _ in pairs).most_common(1)
+    return ambiguous
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    rest = error.doc[error.pos :]
+    if rest.startswith(("//", "/*", "#")):
+        return "JSON has no comments. Remove this one."
+    # Python points at the bracket or, from 3.13 on, at the comma.
+    if _TRAILING_COMMA.match(rest) or _TRAILING_COMMA.match(error.doc[: error.pos].rstrip()[-1:] + rest[:1]):
+        return "JSON allows no comma before a closing bracket. Remove it."
+    if not rest or error.msg.startswith("Unterminated"):
+        return "the dump is cut short. Copy it again."
+    if error.msg == "Extra data":
+        return "there is more text after the graph. Give one dump, and nothing else."
+    return f"this is not JSON. {error.msg}, but found {rest[0]!a}."
