@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tunecache.client.answers import Pulled, Pushed, Written
     from tunecache.client.asynchronous import AsyncClient
     from tunecache.client.blocking import Client
+    from tunecache.client.onednn import onednn_key
     from tunecache.core.errors import (
         AccessDeniedError,
         InvalidInputError,
@@ -26,6 +27,7 @@ else:
         "AsyncClient": "client.asynchronous",
         "Client": "client.blocking",
         "Key": "core.keys",
+        "onednn_key": "client.onednn",
         **dict.fromkeys(("Pulled", "Pushed", "Written"), "client.answers"),
     }
 
@@ -55,4 +57,5 @@ __all__ = [
     "UnavailableError",
     "Written",
     "__version__",
+    "onednn_key",
 ]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tunecache.cli import keys, options, output
+from tunecache.cli import keys, onednn, options, output
 from tunecache.cli.listing import result_text
 from tunecache.cli.output import one_line
 from tunecache.core.kernels import kernel
@@ -25,6 +25,7 @@ _SIZES_SHOWN = 8
 @keys.device_option
 @keys.version_option
 @keys.toolchain_option
+@onednn.setup_options
 @options.as_json
 @options.connected
 def explain(
@@ -34,11 +35,12 @@ def explain(
     version: int | None,
     toolchain: str | None,
     as_json: bool,
+    **setup: Any,
 ) -> None:
     """Say how the nearest stored entries differ from a key.
 
-    Give the DIGEST of a key that has missed, or a FILE: a key's HLO, a module, or a dump directory. With
-    neither, this lists the families of stored keys that differ in one dimension.
+    Give the DIGEST of a key that has missed, or a FILE: a key's HLO, a module, a dump directory, or a
+    oneDNN Graph dump. With neither, this lists the families of stored keys that differ in one dimension.
     """
     from tunecache.client import explanations
 
@@ -49,7 +51,7 @@ def explain(
         else:
             _print_families(connection.namespace, found)
         return
-    asked, results = _keys(key, device, version), list[Any]()
+    asked, results = _keys(key, device, version, setup), list[Any]()
     answer: Any = {"unindexed": 0}
     for answer in explanations.explain(connection, asked, check_toolchain(toolchain)):
         results += answer["results"]
@@ -63,12 +65,16 @@ def explain(
     _note_unindexed(answer)
 
 
-def _keys(given: str, device: str | None, version: int | None) -> dict[Key | str, str | None]:
+def _keys(
+    given: str, device: str | None, version: int | None, setup: dict[str, Any]
+) -> dict[Key | str, str | None]:
     from tunecache.client import check, dumps
 
     if DIGEST.fullmatch(digest := given.removesuffix(".textproto")) and not os.path.exists(given):  # noqa: PTH110
         return {digest: None}
-    path = options.parse_path(given)
+    path = onednn.rereadable(options.parse_path(given))
+    if key := onednn.read_key(path, device, setup, version=version):
+        return {key: key.hlo}
     if key := dumps.read_key(path, device=device, version=version):
         if version is None:
             output.note("With no --version, the key takes the namespace's.")

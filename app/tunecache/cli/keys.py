@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tunecache.cli import options, output
-from tunecache.core.keys import MAX_VERSION
+from tunecache.cli import onednn, options, output
+from tunecache.core.keys import MAX_VERSION, Key
 
 if TYPE_CHECKING:
     from tunecache.client.dumps import DumpedModule
 
 device_option = options.once(
-    "--device", metavar="NAME|FILE", help="A device string or a GPU spec file, in place of the dump's."
+    "--device",
+    metavar="NAME|FILE",
+    help="A device string or a GPU spec file, in place of the dump's or, for oneDNN, this CPU.",
 )
 toolchain_option = click.option(
     "--toolchain", metavar="TAG", help="Count only the fingerprint variants pushed with this tag."
@@ -33,12 +35,19 @@ version_option = options.once(
 @click.option(
     "--all", "every_kernel", is_flag=True, help="Also fusions and custom calls that XLA does not tune."
 )
+@onednn.setup_options
 @options.as_json
-def key(module: Path, device: str | None, version: int | None, every_kernel: bool, as_json: bool) -> None:
-    """Print the keys that XLA looks up for a module. Needs no server.
+def key(
+    module: Path, device: str | None, version: int | None, every_kernel: bool, as_json: bool, **setup: Any
+) -> None:
+    """Print the keys that XLA looks up for a module, or a oneDNN graph's key. Needs no server.
 
-    MODULE is a file of HLO text, - for standard input, or an --xla_dump_to directory.
+    MODULE is a file of HLO text, a oneDNN Graph dump, - for standard input, or an --xla_dump_to directory.
     """
+    module = onednn.rereadable(module)
+    if found := onednn.read_key(module, device, setup, version=version, all=every_kernel):
+        _print_key(found, as_json)
+        return
     from tunecache.client.dumps import read_dump
 
     dump = read_dump(module, device=device, version=version, every_kernel=every_kernel)
@@ -95,6 +104,16 @@ def _print(report: dict[str, Any]) -> None:
         if instruction["hlo"]:
             output.say(textwrap.indent(instruction["hlo"], "  "))
     output.say("")
+
+
+def _print_key(key: Key, as_json: bool) -> None:
+    fields = {"digest": key.digest, "kind": key.kind, "device": key.device, "version": key.version}
+    if as_json:
+        output.print_json({**fields, "hlo": key.hlo})
+        return
+    for name, value in fields.items():
+        output.say(f"{name:10}{output.one_line(str(value))}")
+    output.say(f"{'hlo':10}" + key.hlo.replace("\n", "\n" + " " * 10))
 
 
 def _print_field(name: str, value: object) -> None:

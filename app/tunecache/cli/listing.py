@@ -1,14 +1,15 @@
 """`ls` and `show`."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tunecache.cli import options, output
+from tunecache.cli import onednn, options, output
 from tunecache.cli.output import one_line
-from tunecache.core.errors import NotFoundError
-from tunecache.core.keys import check_digest
+from tunecache.core.errors import InvalidInputError, NotFoundError
+from tunecache.core.keys import Key, check_digest
 
 if TYPE_CHECKING:
     from tunecache.client.connection import Connection
@@ -51,18 +52,28 @@ def ls(connection: "Connection", limit: int | None, as_json: bool, **query: Any)
 
 # A digest may start with a dash.
 @click.command(context_settings={"ignore_unknown_options": True})
-@click.argument("digest")
+@click.argument("given", metavar="DIGEST|GRAPH")
 @click.option(
     "--indexing", is_flag=True, help="Also show which elements each output reads, and the transposes."
 )
+@options.once("--device", metavar="NAME", help="oneDNN's device, in place of this CPU.")
+@onednn.setup_options
 @options.as_json
 @options.connected
-def show(connection: "Connection", digest: str, indexing: bool, as_json: bool) -> None:
-    """Show one entry: its key, result, writer and conflicts."""
-    query = {"digest": check_digest(digest.removesuffix(".textproto"))}
+def show(
+    connection: "Connection", given: str, indexing: bool, device: str | None, as_json: bool, **setup: Any
+) -> None:
+    """Show one entry: its key, result, writer and conflicts.
+
+    Give its DIGEST, or a oneDNN GRAPH dump: a file, or - for standard input.
+    """
+    key = onednn.read_key(onednn.rereadable(Path(given)), device, setup)
+    query = {"digest": key.digest if key else _digest(given, device)}
     entry = next(_entries(connection, query, 1), None)
     if entry is None:
-        raise NotFoundError(f"there is no entry {query['digest']} in namespace {connection.namespace}.")
+        raise NotFoundError(
+            f"there is no entry {query['digest']} in namespace {connection.namespace}.{_sought(key)}"
+        )
     conflicts = connection.call("GET", "conflicts", params=query)["conflicts"]
     rivals = conflicts[0]["rivals"] if conflicts else []
     entry |= {"links": [], "classic_hlo": None}
@@ -122,6 +133,24 @@ def result_lines(written: dict[str, Any]) -> tuple[str, str]:
     return (
         result_text(written),
         f"by {written['writer']} at {output.time_of(written['created_at'])} UTC{labels}",
+    )
+
+
+def _digest(given: str, device: str | None) -> str:
+    try:
+        digest = check_digest(given.removesuffix(".textproto"))
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{error} Nor is it a file that holds a oneDNN Graph dump.") from None
+    if device:
+        raise InvalidInputError("--device is only for a oneDNN Graph dump.")
+    return digest
+
+
+def _sought(key: Key | None) -> str:
+    if key is None:
+        return ""
+    return (
+        f" That is the graph on {key.device}, version {key.version}. `tunecache explain` finds it on others."
     )
 
 

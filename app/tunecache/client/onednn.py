@@ -1,0 +1,129 @@
+"""The key of a oneDNN Graph partition."""
+
+import json
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tunecache.client import onednn_cpu
+from tunecache.core.errors import InvalidInputError, excerpt
+from tunecache.core.keys import Key, parse_version
+from tunecache.core.limits import Limits
+from tunecache.core.names import storable_size
+from tunecache.formats import onednn, onednn_graph, onednn_json
+from tunecache.formats.onednn_text import canonical_text
+
+# By the names that oneDNN's build gives them.
+_RUNTIMES = {
+    "omp": "OpenMP",
+    "tbb": "TBB",
+    "threadpool": "threadpool",
+    "seq": "sequential",
+    "sycl": "SYCL",
+    "ocl": "OpenCL",
+    "ze": "Level Zero",
+}
+
+Dump = str | bytes | os.PathLike[str] | Mapping[str, Any]
+
+log = logging.getLogger("tunecache")
+
+
+def onednn_key(
+    graph: Dump,
+    *,
+    device: str | None = None,
+    runtime: str | None = None,
+    threads: int | None = None,
+    version: str | None = None,
+) -> Key:
+    """The key that a partition has in every process, whatever its ids, names and order of ops.
+
+    `graph` is a dump: its path, its JSON, or the parsed object. By default `device` and `threads` are this
+    machine's, `runtime` is OpenMP on a CPU and OpenCL on a GPU, and `version` is the dump's.
+    """
+    path = _path(graph)
+    try:
+        read = onednn_graph.read(_file(path) if path else _json(graph), Limits())
+        hlo = canonical_text(read)
+    except InvalidInputError as error:
+        raise (error.at(str(path)) if path else error) from None
+    if (version := read.version if version is None else version) is None:
+        raise InvalidInputError("the dump has no version. Give --library-version, or version= in Python.")
+    storable_size("version", version)
+    key = Key(_setup(read.engine, device, runtime, threads), hlo, parse_version(version.strip()), onednn.NAME)
+    onednn.check_key(key, Limits())
+    if vague := [id for id, each in read.tensors.items() if "?" in each.shape and id not in read.producers]:
+        log.warning(
+            "The shape of input tensor %d is unknown, so all its sizes share this key. "
+            "ONEDNN_GRAPH_DUMP=subgraph writes the shapes that were compiled.",
+            vague[0],
+        )
+    return key
+
+
+def _path(graph: Dump) -> Path | None:
+    if isinstance(graph, str) and ("\n" in graph or onednn_json.is_json(_json(graph))):
+        return None
+    return Path(graph) if isinstance(graph, str | os.PathLike) else None
+
+
+def _file(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(Limits().max_body_bytes + 1)
+    except OSError as error:
+        raise InvalidInputError(f"{error.strerror}.") from None
+    except ValueError:
+        raise InvalidInputError("this is neither a path nor JSON.") from None
+
+
+def _json(graph: object) -> bytes:
+    if isinstance(graph, bytes):
+        return graph
+    if isinstance(graph, str):
+        return graph.encode(errors="backslashreplace")
+    try:
+        return json.dumps(graph, default=dict).encode()
+    except (TypeError, ValueError, RecursionError):
+        raise InvalidInputError("graph must be a path, JSON text, or a mapping that JSON can hold.") from None
+
+
+def _setup(engine: str, device: str | None, runtime: str | None, threads: int | None) -> str:
+    """The device slot: a list of facts, so that a miss can name the one that differs."""
+    if device is None:
+        if engine != "cpu":
+            raise InvalidInputError(
+                f"the dump's engine is {engine}, and only a CPU is detected. "
+                "Give the model and driver with --device, or device= in Python."
+            )
+        device = onednn_cpu.device()
+    elif not storable_size("device", device) or device.isspace():
+        raise InvalidInputError("the device is empty. Name it, or leave it out to have the CPU detected.")
+    elif "Runtime: " in device:
+        raise InvalidInputError("the device names a runtime. Give only the part before 'Runtime:'.")
+    runtime = _runtime(("ocl" if engine == "gpu" else "omp") if runtime is None else runtime)
+    if threads is None and engine != "gpu":
+        threads = _threads(runtime)
+    if threads is not None and (type(threads) is not int or not 0 < threads < 2**31):
+        raise InvalidInputError("threads must be a whole number, 1 or more.")
+    return f"{device.strip()}, Runtime: {runtime}" + (f", Threads: {threads}" if threads else "")
+
+
+def _runtime(given: str) -> str:
+    for short, name in _RUNTIMES.items():
+        if str(given).lower() in (short, name.lower()):
+            return name
+    raise InvalidInputError(f"runtime is {excerpt(str(given))}, but must be one of: {', '.join(_RUNTIMES)}.")
+
+
+def _threads(runtime: str) -> int:
+    if runtime == "threadpool":
+        raise InvalidInputError(
+            "a thread pool's size cannot be detected. Give --threads, or threads= in Python."
+        )
+    if runtime == "OpenMP":
+        return onednn_cpu.openmp_threads()
+    return 1 if runtime == "sequential" else onednn_cpu.usable_cores()
