@@ -72,7 +72,7 @@ def _keys(
 
     if DIGEST.fullmatch(digest := given.removesuffix(".textproto")) and not os.path.exists(given):  # noqa: PTH110
         return {digest: None}
-    path = onednn.rereadable(options.parse_path(given))
+    path = options.parse_path(given)
     if key := onednn.read_key(path, device, setup, version=version):
         return {key: key.hlo}
     if key := dumps.read_key(path, device=device, version=version):

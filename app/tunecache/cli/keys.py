@@ -42,9 +42,9 @@ def key(
 ) -> None:
     """Print the keys that XLA looks up for a module, or a oneDNN graph's key. Needs no server.
 
-    MODULE is a file of HLO text, a oneDNN Graph dump, - for standard input, or an --xla_dump_to directory.
+    MODULE is a file with a module, a key's HLO or a oneDNN Graph dump; - for standard input; or an
+    --xla_dump_to directory.
     """
-    module = onednn.rereadable(module)
     if found := onednn.read_key(module, device, setup, version=version, all=every_kernel):
         _print_key(found, as_json)
         return

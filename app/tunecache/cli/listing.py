@@ -67,7 +67,7 @@ def show(
 
     Give its DIGEST, or a oneDNN GRAPH dump: a file, or - for standard input.
     """
-    key = onednn.read_key(onednn.rereadable(Path(given)), device, setup)
+    key = onednn.read_key(Path(given), device, setup)
     query = {"digest": key.digest if key else _digest(given, device)}
     entry = next(_entries(connection, query, 1), None)
     if entry is None:
@@ -124,7 +124,8 @@ def gathered(
 
 
 def result_text(fields: dict[str, Any]) -> str:
-    return fields.get("result") or f"binary, in base64: {fields['result_base64']}"
+    text = fields.get("result") or f"binary, in base64: {fields['result_base64']}"
+    return " ".join(line.strip() for line in text.split("\n"))  # JSON may be laid out on many lines.
 
 
 def result_lines(written: dict[str, Any]) -> tuple[str, str]:

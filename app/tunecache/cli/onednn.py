@@ -1,18 +1,14 @@
 """Lets `key`, `show` and `explain` take a oneDNN Graph dump."""
 
-import io
-import os
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
 from tunecache.cli import options
+from tunecache.client.files import STDIN, open_given
 from tunecache.core.errors import InvalidInputError
 from tunecache.core.keys import Key
-
-_STDIN = Path("-")
 
 
 def setup_options(command: options.Command) -> options.Command:
@@ -32,16 +28,8 @@ def setup_options(command: options.Command) -> options.Command:
     return command
 
 
-def rereadable(path: Path) -> Path:
-    """A pipe can be read only once, so its content is held in memory, as standard input."""
-    if path != _STDIN and not (os.path.exists(path) and path.is_fifo()):  # noqa: PTH110 - Path's fails on a long name.
-        return path
-    sys.stdin = io.TextIOWrapper(io.BytesIO(sys.stdin.buffer.read() if path == _STDIN else path.read_bytes()))
-    return _STDIN
-
-
 def read_key(path: Path, device: str | None, setup: dict[str, Any], **for_xla: object) -> Key | None:
-    """The key of the dump at `path`, which is `rereadable`, or None if there is something else."""
+    """The key of the dump at `path`, or None if there is something else."""
     if not _is_dump(path):
         _refuse(setup, "is only for a oneDNN Graph dump.")
         return None
@@ -51,7 +39,7 @@ def read_key(path: Path, device: str | None, setup: dict[str, Any], **for_xla: o
         for_xla, "is only for XLA. A oneDNN dump takes --device, --threads, --runtime and --library-version."
     )
     return onednn_key(
-        sys.stdin.buffer.read() if path == _STDIN else path,
+        open_given(path).read() if path == STDIN or path.is_fifo() else path,
         device=device,
         runtime=setup["runtime"],
         threads=setup["threads"],
@@ -62,17 +50,13 @@ def read_key(path: Path, device: str | None, setup: dict[str, Any], **for_xla: o
 def _is_dump(path: Path) -> bool:
     from tunecache.formats.onednn_json import START_BYTES, is_json
 
-    if path == _STDIN:
-        start = sys.stdin.buffer.read(START_BYTES)
-        sys.stdin.buffer.seek(0)
-        return is_json(start)
-    if not os.path.isfile(path):  # noqa: PTH113 - Path's fails on a long name.
-        return False
     try:
-        with path.open("rb") as file:
+        with open_given(path) as file:
             return is_json(file.read(START_BYTES))
-    except OSError as error:
+    except PermissionError as error:
         raise InvalidInputError(f"{path}: {error.strerror}.") from None
+    except (OSError, ValueError):
+        return False  # It may be a directory or a digest.
 
 
 def _refuse(given: dict[str, Any], why: str) -> None:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tunecache.client.sources import STDIN
+from tunecache.client.files import STDIN, open_given
 from tunecache.core.errors import InvalidInputError
 from tunecache.core.keys import XLA, Key
 from tunecache.core.limits import Limits
@@ -180,8 +180,7 @@ def _wrong_stage(file: Path, module: Module) -> list[str]:
 
 
 def _text(path: Path) -> str:
-    # Standard input by its number, since `sys.stdin` is None if the stream was closed.
-    with _reading(path), open(0, "rb", closefd=False) if path == STDIN else path.open("rb") as file:
+    with _reading(path), open_given(path) as file:
         return encodings.plain_text(file.read()).decode(errors="replace")
 
 

@@ -5,8 +5,22 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
+
+STDIN = Path("-")
+
+
+def open_given(path: Path) -> BinaryIO:
+    """A file that the user has named. Standard input and pipes are held in memory, to be read again."""
+    return io.BytesIO(_piped(path)) if path == STDIN or path.is_fifo() else path.open("rb")
+
+
+@cache
+def _piped(path: Path) -> bytes:
+    # Standard input by its number, since `sys.stdin` is None if the stream was closed.
+    return read_whole(os.dup(0) if path == STDIN else str(path))
 
 
 @contextmanager
@@ -31,7 +45,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 # These two are for a cache's thousands of small files, on which pathlib would spend more than the disk.
 
 
-def read_whole(path: str) -> bytes:
+def read_whole(path: str | int) -> bytes:
     with io.FileIO(path) as file:
         return file.readall()
 

@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from tunecache.client.files import STDIN
 from tunecache.core.entries import Submission
 from tunecache.core.errors import InvalidInputError
 from tunecache.core.limits import MIB, Limits
 from tunecache.formats import encodings, results_files
 from tunecache.formats.results_files import looks_like_results
 from tunecache.formats.xla_paths import BINARY_SUFFIXES, TEXT_SUFFIXES
-
-STDIN = Path("-")
 
 _MAX_GUNZIPPED_BYTES = 2048 * MIB
 _HEAD_BYTES = 16 << 10

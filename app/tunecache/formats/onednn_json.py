@@ -7,7 +7,7 @@ from typing import Any
 
 from tunecache.core.errors import InvalidInputError, TooLargeError
 from tunecache.core.limits import Limits
-from tunecache.formats.encodings import to_utf8, wide_encoding
+from tunecache.formats.encodings import plain_text, wide_encoding
 
 START_BYTES = 1 << 16  # are enough for `is_json`
 
@@ -33,7 +33,7 @@ def is_json(data: bytes) -> bool:
 def parse(data: bytes, limits: Limits) -> Any:
     if len(data) > limits.max_body_bytes:
         raise TooLargeError(f"the dump is over the limit of {limits.max_body_bytes:,} bytes.")
-    text = to_utf8(data).removesuffix(b"\x1a").decode(errors="surrogateescape")
+    text = plain_text(data).decode(errors="surrogateescape")
     if _MAY_BE_NON_FINITE.search(text):
         text = _STRING_OR_NON_FINITE.sub(_as_python_spells_it, text)
     try:
