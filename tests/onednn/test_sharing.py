@@ -63,7 +63,7 @@ def test_only_other_settings_are_a_conflict(ns):
         assert statuses == ["stored", "exists", "conflict"]
         assert cache.get_many(key(path) for path in DUMPS) == [result(8)] * 3
     conflicts = ns.cli("conflicts", "--kind", "onednn").stdout
-    assert "MatMul f32[8,16] f32[16,32] +LeakyReLU" in conflicts and result(16) in conflicts
+    assert "MatMul f32[8,16] f32[16,32] +LeakyReLU" in conflicts and '{"block": 16}' in conflicts
 
 
 def test_commands_find_an_entry_by_its_dump_and_explain_a_miss(ns):
