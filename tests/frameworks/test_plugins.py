@@ -132,16 +132,19 @@ def test_with_the_server_down_it_tunes_and_shares_later(ns, gpu_machine, framewo
     assert (later.timed, later.chosen) == ([], 512)
 
 
-@pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_variable_alone_turns_a_plugin_on(ns, gpu_machine, framework):
-    on = {"TUNECACHE_PLUGINS": framework}
+@pytest.mark.parametrize(
+    ("framework", "on"),
+    [*((each, {"TUNECACHE_PLUGINS": each}) for each in FRAMEWORKS), *OWN_VARIABLES.items()],
+    ids=lambda each: each if isinstance(each, str) else min(each),
+)
+def test_variables_alone_turn_a_plugin_on(ns, gpu_machine, framework, on):
     assert gpu_machine("first", framework).start_alone(fastest=512, **on).said == []
-    second = gpu_machine("second", framework)
-    reused = second.start_alone(fastest=1024, **OWN_VARIABLES.get(framework, on))
+    reused = gpu_machine("second", framework).start_alone(fastest=1024, **on)
     assert (reused.timed, reused.chosen) == ([], 512)
     assert counts_of(ns) == (framework, 1, 1)
 
-    down = second.start_alone(fastest=1024, TUNECACHE_URL=f"http://127.0.0.1:{free_port()}", **on)
+    nowhere = f"http://127.0.0.1:{free_port()}"
+    down = gpu_machine("third", framework).start_alone(fastest=1024, TUNECACHE_URL=nowhere, **on)
     assert (down.chosen, len(down.said)) == (1024, 1)
 
 
@@ -195,10 +198,51 @@ def test_inductors_caches_from_before_the_plugin_keep_nothing_from_being_shared(
     assert (ran.from_graph_cache, ran.chosen, ran.said) == (True, 1024, ["0 reused, 1 tuned and shared"])
 
 
-def test_triton_kernel_that_cannot_be_cached_still_runs(gpu_machine):
-    ran = gpu_machine("only", "triton").run("key-is-no-json", fastest=1024, options=["--strict"])
-    assert (ran.timed, ran.chosen) == ([512, 1024], 1024)
-    assert "not JSON serializable" in ran.said[0]
+def test_inductor_shares_nothing_of_a_descent_that_was_cut_short(ns, gpu_machine):
+    machine = gpu_machine("only", "inductor")
+    machine.run("descent", "interrupted", fastest=128, status=9)
+    machine.start_alone("descent", "interrupted", fastest=128, status=9, TUNECACHE_PLUGINS="all")
+    assert ns.get("entries")["entries"] == []
+
+
+def test_triton_kernel_that_cannot_be_cached_runs_and_stores_nothing(ns, gpu_machine):
+    ran = gpu_machine("only", "triton").run("tuple-in-config", fastest=1024, options=["--strict"])
+    assert (ran.timed, ran.chosen, ran.said) == ([512, 1024], 1024, ["0 reused, 0 tuned"])
+    assert ns.get("entries")["entries"] == []
+
+
+def test_triton_key_holds_what_is_no_json_and_the_constants_that_the_kernel_left_out(gpu_machine):
+    machine = gpu_machine("only", "triton")
+    machine.run("dtype-in-key", fastest=1024)
+    assert machine.run("dtype-in-key", fastest=512).timed == []
+    assert machine.run("dtype-in-key", "other-constant", fastest=512).chosen == 512
+
+
+def test_triton_winner_that_does_not_compile_for_this_launch_is_passed_over(gpu_machine):
+    machine = gpu_machine("only", "triton")
+    assert machine.run(fastest=1024).chosen == 1024
+    first, second = (machine.run("little-room", fastest=1024) for _ in range(2))
+    assert (first.timed, first.chosen, second.timed, second.chosen) == ([512], 512, [], 512)
+
+
+def test_helion_quick_search_does_not_stand_for_a_full_one(gpu_machine):
+    machine = gpu_machine("only", "helion")
+    machine.run(fastest=512, HELION_AUTOTUNE_EFFORT="quick")
+    assert machine.run(fastest=1024).chosen == 1024
+
+
+def test_helion_stores_no_key_that_only_one_process_has(ns, gpu_machine):
+    assert gpu_machine("only", "helion").run("function", fastest=512).chosen == 512
+    assert ns.get("entries")["entries"] == []
+
+
+def test_helion_forced_search_that_spans_a_bump_is_not_shared(ns, gpu_machine):
+    ns.write()
+    bump = [*COMMAND, "bump", "--yes"]
+    ran = gpu_machine("only", "helion").start_alone(
+        "forced", fastest=512, meanwhile=bump, TUNECACHE_PLUGINS="all"
+    )
+    assert (ran.chosen, len(ran.said), ns.get("entries")["entries"]) == (512, 1, [])
 
 
 def test_triton_kernels_own_error_reaches_its_caller(gpu_machine):

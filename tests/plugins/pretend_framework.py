@@ -1,6 +1,7 @@
 """Uses the plugins' line to the cache as an adapter does. Each argument is a step, such as `get:kernel`."""
 
 import json
+import logging
 import multiprocessing
 import os
 import signal
@@ -38,6 +39,10 @@ def take(step):
             fleet.the_fleet().put(key(kernel), result(block))
         case ["draft", kernel, block]:
             fleet.the_fleet().put_draft(key(kernel), result(block))
+        case ["withdraw", kernel]:
+            fleet.the_fleet().withdraw_draft(key(kernel))
+        case ["log"]:
+            logging.basicConfig(level=logging.INFO)
         case ["forked", *step]:
             child = multiprocessing.get_context("fork").Process(target=take, args=[":".join(step)])
             child.start()

@@ -113,11 +113,32 @@ def test_loser_gets_the_winner_from_then_on(ns):
 
 
 def test_only_a_kernels_last_draft_goes_up_and_earlier_kernels_do_not_wait_for_the_end(ns):
-    steps = ["set:_FLUSH_SECONDS:0.05", "draft:a:1", "draft:a:2", "draft:b:1", "wait", "draft:b:2"]
+    steps = [
+        "set:_FLUSH_SECONDS:0.05",
+        "set:_SETTLING_SECONDS:600",
+        "draft:a:1",
+        "draft:a:2",
+        "draft:b:1",
+        "wait",
+        "draft:b:2",
+    ]
     with start_alone(ns, *steps) as process:
         assert wait_until(lambda: stored(ns), "a draft to go up") == {"a": 2}
         process.communicate("\n")
     assert (stored(ns), ns.get("conflicts")["conflicts"]) == ({"a": 2, "b": 2}, [])
+
+
+def test_withdrawn_draft_never_goes_up(ns, machine):
+    steps = ["draft:a:8", "withdraw:a", "draft:b:8", "withdraw:b", "draft:b:16"]
+    assert machine.run(*PROGRAM, *steps, "die", status=-9).lines == [
+        "tunecache: 0 reused, 1 tuned and shared"
+    ]
+    alone(ns, *steps)
+    assert stored(ns) == {"b": 16}
+
+
+def test_requests_stay_out_of_the_users_log(ns):
+    assert alone(ns, "log", "get:a", "put:a:8") == (["None"], [])
 
 
 def test_forked_children_share_and_count_their_own_work_only(ns):
@@ -210,6 +231,15 @@ def test_ranks_of_a_snapshot_all_see_the_same(ns, machine):
         ran = machine.run("--snapshot", "job", *PROGRAM, "set:_ENTRIES_AT_ONCE:2", "get-many:4")
         assert ran.stdout.split() == ["64", "64", "64", "None"]
         ns.write(entry("kernel 3"))
+
+
+def test_rank_keeps_its_snapshot_through_an_outage(ns, machine):
+    ns.write(entry("a"))
+    with watching(ns, lambda path: 503 if path.endswith("entries") else None) as (url, _):
+        ran = machine.run(
+            "--url", url, "--snapshot", "job", *PROGRAM, "get:b", "put:b:8", "get:a", status=125
+        )
+    assert ran.stdout.split() == ["None", "64"]
 
 
 def test_frozen_run_fails_on_a_miss_and_shares_nothing(ns, machine):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tunecache.cli import options, output
-from tunecache.cli.listing import gathered, result_lines
+from tunecache.cli.answers import gathered, result_lines
 from tunecache.cli.output import one_line
 from tunecache.core.entries import Result
 from tunecache.core.errors import NotFoundError

@@ -12,7 +12,7 @@ from tunecache.cli import options, output
 def doctor(url: str, namespace: str, command: tuple[str, ...], as_json: bool) -> None:
     """Check this machine's set-up, and say what to change.
 
-    It looks for JAX where `run` would for COMMAND, or else in the Python on PATH.
+    It looks for JAX and the plugins' frameworks where `run` would for COMMAND, or else in the Python on PATH.
     """
     from tunecache.client.doctor import examine
 

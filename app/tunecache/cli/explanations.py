@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tunecache.cli import keys, onednn, options, output
-from tunecache.cli.listing import result_text
+from tunecache.cli.answers import result_text
 from tunecache.cli.output import one_line
 from tunecache.core.kernels import kernel
 from tunecache.core.keys import DIGEST, Key

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tunecache.cli import options, output
-from tunecache.cli.listing import gathered
+from tunecache.cli.answers import gathered
 from tunecache.cli.output import counted, one_line
 from tunecache.core.differences import differences
 from tunecache.core.kernels import kernel

@@ -1,7 +1,6 @@
 """Options that several commands share."""
 
 import functools
-import os
 import re
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -79,9 +78,7 @@ def connected(command: Command) -> Command:
         from tunecache.client.connection import Connection
 
         _check_texts(options)
-        with closing(
-            Connection(url, namespace=namespace, token=os.environ.get("TUNECACHE_TOKEN"))
-        ) as connection:
+        with closing(Connection(url, namespace=namespace)) as connection:
             command(connection, **options)
 
     return with_connection

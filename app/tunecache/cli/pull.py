@@ -67,7 +67,7 @@ def pull(connection: "Connection", path: Path, as_json: bool, **query: Any) -> N
             f"{foreign[0]}. Delete those files to get the fleet's results."
         )
     if not report["namespace_exists"]:
-        output.note(f"Namespace {connection.namespace} does not exist yet.")
+        output.note_if_absent(connection.namespace, report)
     elif query["device"] and not report["entries"]:
         output.note("No entry is of that device. Give its whole name, as `tunecache ls` shows it.")
     elif query["toolchain"] and not report["toolchain_known"]:

@@ -14,7 +14,7 @@ from tunecache.client.connection import CALL_SECONDS, Connection
 from tunecache.core.entries import Submission
 from tunecache.core.errors import check_each
 from tunecache.core.keys import XLA, Key, are_digests, check_digest, parse_version
-from tunecache.core.names import DEFAULT_NAMESPACE, DEFAULT_URL, check_labels, check_toolchain
+from tunecache.core.names import check_labels, check_toolchain
 from tunecache.formats import kinds
 
 
@@ -34,10 +34,7 @@ class Client:
         timeout: float = CALL_SECONDS,
     ) -> None:
         self._connection = Connection(
-            url or os.environ.get("TUNECACHE_URL") or DEFAULT_URL,
-            namespace=namespace or os.environ.get("TUNECACHE_NAMESPACE") or DEFAULT_NAMESPACE,
-            token=token or os.environ.get("TUNECACHE_TOKEN"),
-            timeout=timeout,
+            url or None, namespace=namespace or None, token=token or None, timeout=timeout
         )
 
     def __enter__(self) -> Self:

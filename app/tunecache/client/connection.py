@@ -25,7 +25,7 @@ from tunecache.core.errors import (
     UnavailableError,
 )
 from tunecache.core.limits import Limits
-from tunecache.core.names import check_name
+from tunecache.core.names import DEFAULT_NAMESPACE, DEFAULT_URL, check_name
 from tunecache.core.release import VERSION
 
 CALL_SECONDS = 30.0
@@ -50,8 +50,20 @@ T = TypeVar("T")
 
 
 class Connection:
-    def __init__(self, url: str, *, namespace: str, token: str | None, timeout: float = CALL_SECONDS) -> None:
-        """`timeout` is how long a call may go without progress. A quarter as much may go on retries."""
+    def __init__(
+        self,
+        url: str | None,
+        *,
+        namespace: str | None,
+        token: str | None = None,
+        timeout: float = CALL_SECONDS,
+    ) -> None:
+        """What is None comes from the environment.
+
+        `timeout` is how long a call may go without progress. A quarter as much may go on retries.
+        """
+        url = _setting("URL", url, DEFAULT_URL)
+        namespace = _setting("NAMESPACE", namespace, DEFAULT_NAMESPACE)
         if not (isinstance(timeout, int | float) and 0 < timeout <= 86400):
             raise InvalidInputError("the timeout must be a number of seconds, above 0 and up to a day.")
         self._timeout = timeout
@@ -63,7 +75,7 @@ class Connection:
         self.retries = 0
         self.avoid_until = 0.0  # for callers that can do without the server
         headers = {"User-Agent": f"tunecache/{VERSION}"}
-        if token := (token or "").strip():
+        if token := _setting("TOKEN", token, "").strip():
             if not (token.isascii() and token.isprintable()):
                 raise InvalidInputError("TUNECACHE_TOKEN must be printable ASCII.")
             headers["Authorization"] = f"Bearer {token}"
@@ -191,6 +203,10 @@ class Connection:
                 else "the server needs a token. Set TUNECACHE_TOKEN."
             )
         return error_type(detail or f"{self.url} answered {response.status_code} {response.reason_phrase}.")
+
+
+def _setting(name: str, given: str | None, default: str) -> str:
+    return (os.environ.get(f"TUNECACHE_{name}") or default) if given is None else given
 
 
 def _parse_url(url: str) -> httpx.URL:

@@ -59,11 +59,9 @@ def examine(url: str, namespace: str, command: Sequence[str]) -> Iterator[Findin
 
 
 def _server(url: str, namespace: str, kind: str | None, tag: str | None) -> Iterator[Finding]:
-    check, token = "url", os.environ.get("TUNECACHE_TOKEN")
+    check = "url"
     try:
-        with closing(
-            Connection(url, namespace=DEFAULT_NAMESPACE, token=token, timeout=_SECONDS)
-        ) as connection:
+        with closing(Connection(url, namespace=DEFAULT_NAMESPACE, timeout=_SECONDS)) as connection:
             redis = connection.call("GET", "/readyz")["redis"]
             yield Finding(
                 check, "warning" if redis == "down" else "ok", f"{connection.url} is ready. Redis is {redis}."

@@ -20,13 +20,13 @@ BRIEFING_VARIABLE = "TUNECACHE_BRIEFING"
 _MAX_WARNINGS = 3
 
 # A `failure` is the cache's, and so an error in a strict run. A `warning` is about one kernel or framework.
-EventName = Literal["reused", "tuned", "shared", "warning", "failure"]
+EventName = Literal["reused", "tuned", "withdrawn", "shared", "warning", "failure"]
 
 
 @dataclass(frozen=True, slots=True)
 class Briefing:
-    url: str
-    namespace: str
+    url: str | None = None
+    namespace: str | None = None
     timeout: float = 2.0
     labels: dict[str, str] = field(default_factory=dict)
     journal: str | None = None  # None where there is no `run`
@@ -90,6 +90,8 @@ def harvest(events: Iterable[Event]) -> Harvest:
             reused[key] = None
         elif key and name == "tuned":
             tuned[key] = text
+        elif key and name == "withdrawn":
+            tuned.pop(key, None)
         elif key and name == "shared":
             shared.add(key)
     waiting = [Submission(key, Result(text, None)) for key, text in tuned.items() if key not in shared]

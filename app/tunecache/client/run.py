@@ -161,10 +161,7 @@ class Run:
     def _connection(self) -> Connection:
         options = self._options
         self._server = self._server or Connection(
-            options.url,
-            namespace=options.namespace,
-            token=os.environ.get("TUNECACHE_TOKEN"),
-            timeout=options.timeout,
+            options.url, namespace=options.namespace, timeout=options.timeout
         )
         return self._server
 
@@ -278,7 +275,7 @@ class Run:
 
     def _advise(self) -> None:
         options, installed = self._options, self._installed
-        if installed.complaint and not os.environ.get(journal.PLUGINS_VARIABLE):
+        if installed.complaint and os.environ.get(journal.PLUGINS_VARIABLE) != "none":
             self._say(installed.complaint)
         if not (self._mirror.intact or self._warned or self._only_plugins):
             nothing = f"there are no entries from namespace {options.namespace}"

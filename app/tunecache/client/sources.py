@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tunecache.client.files import STDIN
+from tunecache.client.files import STDIN, open_given
 from tunecache.core.entries import Submission
 from tunecache.core.errors import InvalidInputError
 from tunecache.core.limits import MIB, Limits
@@ -86,7 +86,7 @@ def _read_file(
 
 def _content(path: Path, name: str, may_be_other: bool) -> bytes | None:
     """The file's bytes, gunzipped; or None if it turns out to be something other than results."""
-    with open(0, "rb", closefd=False) if path == STDIN else path.open("rb") as file:
+    with open_given(path) as file:
         head = file.read(_HEAD_BYTES)
         if not head.startswith(encodings.GZIP_MAGIC):
             return None if may_be_other and not looks_like_results(head) else head + file.read()

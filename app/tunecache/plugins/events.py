@@ -13,7 +13,6 @@ from functools import cache
 from tunecache.client import jobs, journal
 from tunecache.client.journal import Briefing, Event
 from tunecache.core.errors import TunecacheError
-from tunecache.core.names import DEFAULT_NAMESPACE, DEFAULT_URL
 
 unreported = deque[Event]()
 os.register_at_fork(after_in_child=unreported.clear)
@@ -27,11 +26,7 @@ def briefing() -> Briefing:
         told = Briefing(**{each.name: given[each.name] for each in fields(Briefing) if each.name in given})
         # It may also have ended, or be on another machine.
         return told if os.access(told.journal or "", os.W_OK) else replace(told, journal=None)
-    return Briefing(
-        os.environ.get("TUNECACHE_URL") or DEFAULT_URL,
-        os.environ.get("TUNECACHE_NAMESPACE") or DEFAULT_NAMESPACE,
-        labels=jobs.labels({}, os.environ, socket.gethostname()),
-    )
+    return Briefing(labels=jobs.labels({}, os.environ, socket.gethostname()))
 
 
 def record(event: Event) -> None:

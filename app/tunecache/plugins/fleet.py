@@ -1,5 +1,6 @@
 """A process's line to the cache. After one failure it is dead, so that an outage costs one timeout."""
 
+import logging
 import os
 import secrets
 import threading
@@ -21,18 +22,13 @@ from tunecache.plugins import events
 from tunecache.plugins.prefetch import Prefetch
 
 _FLUSH_SECONDS = 5
-_SETTLING_SECONDS = 60  # how long a kernel may take to improve on a draft
+_SETTLING_SECONDS = 1  # in which a draft may still be withdrawn
 
 
 class Fleet:
     def __init__(self) -> None:
         self._briefing = briefing = events.briefing()
-        self._connection = Connection(
-            briefing.url,
-            namespace=briefing.namespace,
-            token=os.environ.get("TUNECACHE_TOKEN"),
-            timeout=briefing.timeout,
-        )
+        self._connection = Connection(briefing.url, namespace=briefing.namespace, timeout=briefing.timeout)
         self._reads, self._writes = briefing.reachable, not briefing.frozen
         self._epoch = briefing.epoch  # What is tuned goes up only while the first epoch seen lasts.
         self._copies: dict[Group, Prefetch] = {}
@@ -70,16 +66,21 @@ class Fleet:
         return None
 
     def put_draft(self, key: Key, result: Result) -> None:
-        """For a result that a better one may follow. The first to go up would win, so it waits."""
+        """For a result that may not be final. The first to go up would win, so it waits a little."""
         with self._lock:
             self._record(Event("tuned", key, result.text))
             self._drafts.pop(key, None)
             self._drafts[key], self._drafted_at = result, time.monotonic()
             self._flush_soon()
 
+    def withdraw_draft(self, key: Key) -> None:
+        with self._lock:
+            self._drafts.pop(key, None)
+            self._record(Event("withdrawn", key))
+
     @contextmanager
     def _trying(self) -> Iterator[None]:
-        with self._lock:
+        with self._lock, _quiet_httpx():
             try:
                 yield
             except TunecacheError as error:
@@ -88,7 +89,8 @@ class Fleet:
 
     def _copy(self, group: Group) -> Prefetch | None:
         if not self._reads:
-            return None
+            # A snapshot stays true, and the other ranks go on using it.
+            return self._copies.get(group) if self._briefing.snapshot is not None else None
         if group not in self._copies:
             self._copies[group] = Prefetch(self._connection, group, self._briefing.snapshot)
         self._epoch = self._epoch or self._copies[group].epoch
@@ -142,7 +144,7 @@ class Fleet:
                 self._flush_soon()
 
     def _flush(self, settling_seconds: float) -> None:
-        """Kernels are tuned one after another, so only the last draft can still be improved on."""
+        """Kernels are tuned one after another, so only the last draft can still be withdrawn."""
         with events.guarded(), self._trying():
             unsettled = time.monotonic() < self._drafted_at + settling_seconds
             settled = list(self._drafts)[: -1 if unsettled else None]
@@ -163,6 +165,17 @@ class Fleet:
                 labels=labels,
                 warm=warm,
             )
+
+
+@contextmanager
+def _quiet_httpx() -> Iterator[None]:
+    """It logs every request at INFO, which the user's own logging may show."""
+    logger, thread = logging.getLogger("httpx"), threading.get_ident()
+    logger.addFilter(of_other_threads := lambda record: record.thread != thread)
+    try:
+        yield
+    finally:
+        logger.removeFilter(of_other_threads)
 
 
 the_fleet = cache(Fleet)

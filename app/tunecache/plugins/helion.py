@@ -12,22 +12,28 @@ from helion.autotuner.remote_cache import RemoteAutotuneCache, RemoteCacheBacken
 
 from tunecache.core.keys import Key
 from tunecache.core.limits import Limits
+from tunecache.core.statistics import Group
 from tunecache.formats import helion as kind
-from tunecache.plugins import events, keys
+from tunecache.plugins import events, hooks, keys
 from tunecache.plugins.fleet import the_fleet
 
 
 class Backend(RemoteCacheBackend):
-    lost = False  # whether the last result put has lost to another config
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix
+        self.lost = False  # whether the last result put has lost to another config
+        with events.guarded():
+            # A forced search never asks, and must still know the epoch before it begins.
+            the_fleet().prefetch(Group.of(_key("any")))
 
     def get(self, key: str) -> str | None:
         with events.guarded():
-            return the_fleet().get(_key(key))
+            return the_fleet().get(_key(self._prefix + key))
         return None
 
     def put(self, key: str, data: str) -> None:
         with events.guarded():
-            written = the_fleet().put(_key(key), kind.read_result(data, Limits()))
+            written = the_fleet().put(_key(self._prefix + key), kind.read_result(data, Limits()))
             self.lost = written is not None and written.status == "conflict"
 
 
@@ -46,6 +52,7 @@ def _releases() -> str:
 
 
 def turn_on() -> None:
+    hooks.require_parameters(RemoteAutotuneCache.autotune, "self", "skip_cache")
     cache_classes["LocalAutotuneCache"] = _FleetCache  # the name of the default
 
 
@@ -60,7 +67,11 @@ class _FleetCache(RemoteAutotuneCache, _NoLocalResults):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         # The remote cache's own would load a backend by a variable, which children would inherit.
         LocalAutotuneCache.__init__(self, *arguments, **options)
-        self._backend = Backend()
+        # Helion's key leaves the effort out, so a quick search would stand for a full one.
+        self._backend = Backend(f"{self.kernel.kernel.name} {self.autotuner.settings.autotune_effort} ")
+
+    def _search_policy_allows_cache_io(self) -> bool:
+        return keys.ADDRESS not in repr(self.key) and super()._search_policy_allows_cache_io()
 
     def get(self) -> Any:
         with events.guarded():

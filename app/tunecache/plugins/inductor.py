@@ -1,20 +1,24 @@
 """Shares the best configs of PyTorch Inductor's kernels, through hooks that PyTorch keeps private."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, wraps
 from typing import Any
 
 import torch
 from torch._inductor.remote_cache import RemoteAutotuneCache, RemoteCacheBackend
 from torch._inductor.runtime.autotune_cache import AutotuneCache
+from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from torch._inductor.triton_bundler import TritonBundler
 
+from tunecache.core.entries import Result
 from tunecache.core.keys import Key
 from tunecache.core.limits import Limits
 from tunecache.core.statistics import Group
 from tunecache.formats import inductor as kind
-from tunecache.plugins import events, keys
+from tunecache.plugins import events, hooks, keys
 from tunecache.plugins.fleet import the_fleet
 
+_LATER_STAGES = ("_coordinate_descent_tuning", "_combo_sequential_autotune")
 _create = AutotuneCache.create
 _put_static_autotuner = TritonBundler.put_static_autotuner
 _load_autotuners = TritonBundler.load_autotuners
@@ -25,6 +29,7 @@ class Backend(RemoteCacheBackend):
 
     def __init__(self) -> None:
         super().__init__()
+        self._draft: tuple[Key, Result] | None = None
         with events.guarded():
             # The process that times never asks, and must still know the epoch before it begins.
             the_fleet().prefetch(Group.of(_key("any")))
@@ -37,8 +42,16 @@ class Backend(RemoteCacheBackend):
 
     def _put(self, key: str, data: bytes) -> None:
         with events.guarded():
-            # Inductor saves again after coordinate descent, and after tuning a combo kernel's parts.
-            the_fleet().put_draft(_key(key), kind.read_result(data, Limits()))
+            self._draft = _key(key), kind.read_result(data, Limits())
+            self.offer()
+
+    def offer(self) -> None:
+        if self._draft:
+            the_fleet().put_draft(*self._draft)
+
+    def withdraw(self) -> None:
+        if self._draft:
+            the_fleet().withdraw_draft(self._draft[0])
 
 
 def _key(key: str) -> Key:
@@ -49,18 +62,43 @@ _device = cache(keys.visible_devices)
 
 
 def turn_on() -> None:
+    hooks.require_parameters(_create, "inductor_meta", "filename", "configs_hash")
+    hooks.require_parameters(_put_static_autotuner, "key", "kernel")
+    hooks.require_parameters(_load_autotuners, "static_autotuners")
+    stages = {name: _withdrawing(getattr(CachingAutotuner, name)) for name in _LATER_STAGES}
     if RemoteAutotuneCache.backend_override_cls is None:
+        for name, stage in stages.items():
+            setattr(CachingAutotuner, name, stage)
         RemoteAutotuneCache.backend_override_cls = Backend
         AutotuneCache.create = staticmethod(_create_for_the_fleet)
         TritonBundler.put_static_autotuner = staticmethod(_bundle)
         TritonBundler.load_autotuners = staticmethod(_unbundle)
 
 
-def _create_for_the_fleet(inductor_meta: dict[str, Any], *rest: Any, **options: Any) -> Any:
+def _withdrawing(stage: Callable[..., Any]) -> Callable[..., Any]:
+    """Inductor saves before these stages as if it were done. If one is cut short, that must not win."""
+
+    @wraps(stage)
+    def run(kernel: Any, *arguments: Any, **options: Any) -> Any:
+        backend = None
+        with events.guarded():
+            if kernel.save_cache_hook and (remote := kernel.save_cache_hook.__self__.remote_cache):
+                backend = remote[0].backend
+                backend.withdraw()
+        launcher = stage(kernel, *arguments, **options)
+        with events.guarded():
+            if backend:
+                backend.offer()  # A stage that has nothing to tune does not save.
+        return launcher
+
+    return run
+
+
+def _create_for_the_fleet(inductor_meta: dict[str, Any], filename: str, configs_hash: str) -> Any:
     """Inductor reads its local files first, and they would outlive a bump."""
     if inductor_meta.get("autotune_remote_cache") is not False and inductor_meta.get("backend_hash"):
         inductor_meta = inductor_meta | {"autotune_remote_cache": True, "autotune_local_cache": False}
-    return _create(inductor_meta, *rest, **options)
+    return _create(inductor_meta, filename, configs_hash)
 
 
 # The graph cache keeps kernels ready to launch, with the configs and the caches that they had at the time.
@@ -72,8 +110,10 @@ def _bundle(key: str, kernel: Any) -> None:
         _put_static_autotuner(key, kernel)
 
 
-def _unbundle(bundled: list[Any] | None) -> Any:
-    return _load_autotuners([each for each in bundled or () if not _has_a_choice(each.kernel)])
+def _unbundle(static_autotuners: list[Any] | None) -> Any:
+    return _load_autotuners(
+        [each for each in static_autotuners or () if not _has_a_choice(getattr(each, "kernel", None))]
+    )
 
 
 def _has_a_choice(kernel: Any) -> bool:

@@ -10,6 +10,8 @@ from tunecache.core.keys import Key, parse_version
 from tunecache.core.limits import Limits
 from tunecache.formats import records
 
+ADDRESS = " at 0x"  # In an object's repr, it makes a key that no other process has.
+
 
 def key_for(kind: str, device: str, version: str, tuned: str) -> Key:
     key = Key(device, tuned, parse_version(version), kind)

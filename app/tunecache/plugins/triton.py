@@ -1,18 +1,21 @@
 """Shares the timings of `@triton.autotune`. Compiled kernels stay in Triton's own directory."""
 
+import inspect
 import os
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import triton
+from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.cache import FileCacheManager
+from triton.runtime.errors import OutOfResources, PTXASError
 
 from tunecache.core.keys import Key
 from tunecache.core.limits import Limits
 from tunecache.formats import triton as kind
-from tunecache.plugins import events, keys
+from tunecache.plugins import events, hooks, keys
 from tunecache.plugins.fleet import the_fleet
 
 _SUFFIX = ".autotune.json"
@@ -44,6 +47,7 @@ class CacheManager(FileCacheManager):
 
 def turn_on() -> None:
     knobs = triton.knobs
+    hooks.require_parameters(_check_disk_cache, "self", "tuning_key", "configs", "bench_fn")
     if os.environ.get("TRITON_CACHE_MANAGER", "").partition(":")[0] not in ("", __name__):
         events.warn("the triton plugin is off, since TRITON_CACHE_MANAGER is set.")
     elif knobs.autotuning.cache or "TRITON_CACHE_AUTOTUNING" not in os.environ:
@@ -58,37 +62,69 @@ class _MissError(Exception):
     pass
 
 
-def _check_the_fleet(tuner: Any, tuning_key: Any, configs: list[Any], benchmark: Callable[[], None]) -> bool:
-    """Triton's method, with two things added: a loser adopts the winner, and only the kernel may raise.
-
-    Triton itself raises where a key or config is not JSON, which the user never asked it to be.
-    """
+def _check_the_fleet(tuner: Any, tuning_key: Any, configs: list[Any], bench_fn: Callable[[], None]) -> bool:
+    """Triton's method, made safe for kernels whose authors never turned it on: only the kernel may raise."""
     own: list[Any] = []
     kernel_errors: list[Exception] = []
 
     def tune() -> None:
         try:
-            benchmark()
+            bench_fn()
         except Exception as error:
             kernel_errors.append(error)
             raise _MissError from None
         own.append(tuner.cache[tuning_key])
 
-    def miss() -> None:
-        raise _MissError
-
     with events.guarded(), suppress(_MissError):
-        hit = _check_disk_cache(tuner, tuning_key, configs, tune)
-        if not hit:
-            _check_disk_cache(tuner, tuning_key, configs, miss)
-        # The user's own object, which also proves that it is one of those offered.
-        tuner.cache[tuning_key] = configs[configs.index(tuner.cache[tuning_key])]
-        return bool(hit)
+        call = inspect.getclosurevars(bench_fn).nonlocals  # The method is not given the launch's arguments.
+        key = _whole_key(tuner, tuning_key, call["kwargs"])
+        for _ in configs:
+            if own or not _can_share(key, configs):
+                break
+            if not _check_disk_cache(tuner, key, configs, tune):
+                _check_disk_cache(tuner, key, configs, _miss)  # The winner may be another's.
+            # The user's own object, which also proves that it is one of those offered.
+            chosen = configs[configs.index(tuner.cache.pop(key))]
+            if _fits(tuner, chosen, call["args"], call["kwargs"]):
+                tuner.cache[tuning_key] = chosen
+                return not own
+            key += (f"not {chosen}",)
     if kernel_errors:
         raise kernel_errors[0]
-    if own:
-        tuner.cache[tuning_key] = own[0]
-    else:
-        tuner.cache.pop(tuning_key, None)
-        benchmark()
+    if not own:
+        bench_fn()
     return False
+
+
+def _miss() -> None:
+    raise _MissError
+
+
+def _whole_key(tuner: Any, tuning_key: Any, keywords: dict[str, Any]) -> tuple[str, ...]:
+    """A constant that a kernel leaves out of its `key` may be the same in one process, but not in a fleet."""
+    kernel = tuner.fn
+    while not isinstance(kernel, triton.JITFunction):
+        kernel = kernel.fn
+    given = tuner.nargs | keywords
+    constants = (each.name for each in kernel.params if each.is_constexpr and each.name in given)
+    return (*map(repr, tuning_key), *(f"{name}={given[name]!r}" for name in constants))
+
+
+def _can_share(key: tuple[str, ...], configs: list[Any]) -> bool:
+    """Triton would store the rest too, and then never find them or fail to read them."""
+    return not any(keys.ADDRESS in part for part in key) and all(
+        not each.pre_hook
+        and all(isinstance(value, int | float | str | None) for value in each.kwargs.values())
+        for each in configs
+    )
+
+
+def _fits(tuner: Any, config: Any, arguments: Any, keywords: dict[str, Any]) -> bool:
+    """It may not, where a heuristic makes a constant of another argument. The launch reuses this compile."""
+    try:
+        compiled = tuner.fn.run(*arguments, **keywords | config.all_kwargs() | {"warmup": True})
+        if compiled is not None and not keywords.get("warmup"):
+            compiled.run  # noqa: B018 - Loads it, which checks its needs against the GPU.
+    except (CompileTimeAssertionFailure, OutOfResources, PTXASError):
+        return False
+    return True

@@ -30,6 +30,14 @@ def double(x):
     return out
 
 
+@helion.kernel
+def apply(x, function):
+    out = torch.empty_like(x)
+    for tile in hl.tile(x.size(0)):
+        out[tile] = function(x[tile])
+    return out
+
+
 def search(self, **_):
     return helion.Config(block_sizes=[min((512, 1024), key=stand_in_gpu.milliseconds)])
 
@@ -37,5 +45,6 @@ def search(self, **_):
 LFBOTreeSearch.autotune = search
 with FakeTensorMode():
     x = torch.empty(4096, device="cuda")
-(block,) = double.autotune([x], force=False).block_sizes
+kernel, arguments = (apply, [x, lambda value: 2 * value]) if "function" in sys.argv else (double, [x])
+(block,) = kernel.autotune(arguments, force="forced" in sys.argv).block_sizes
 stand_in_gpu.report(block)

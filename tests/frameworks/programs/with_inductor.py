@@ -19,6 +19,8 @@ ran = []
 
 
 def bench(kernel, launcher, *_, **__):
+    if "interrupted" in sys.argv and len(stand_in_gpu.timed) == 3:
+        raise SystemExit(9)
     return stand_in_gpu.milliseconds(launcher.config.kwargs["XBLOCK"])
 
 

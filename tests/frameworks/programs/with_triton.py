@@ -15,15 +15,28 @@ def bench(launch, quantiles):
     return [stand_in_gpu.milliseconds(stand_in_gpu.launches[-1]["BLOCK"])] * len(quantiles)
 
 
-key = ["size", "dtype"] if "key-is-no-json" in sys.argv else ["size"]
+extra = (1, 2) if "tuple-in-config" in sys.argv else 0
+configs = [triton.Config({"BLOCK": block, "EXTRA": extra}) for block in (512, 1024)]
 
 
-@triton.autotune([triton.Config({"BLOCK": block}) for block in (512, 1024)], key, do_bench=bench)
+@triton.autotune(configs, ["size", "dtype"] if "dtype-in-key" in sys.argv else ["size"], do_bench=bench)
+@triton.heuristics({"ROOM": lambda given: given["room"]})
 @triton.jit
-def double(x, size, dtype: tl.constexpr, BLOCK: tl.constexpr):
+def double(
+    x,
+    size,
+    room,
+    dtype: tl.constexpr,
+    WIDTH: tl.constexpr,
+    ROOM: tl.constexpr,
+    BLOCK: tl.constexpr,
+    EXTRA: tl.constexpr,
+):
+    tl.static_assert(BLOCK <= ROOM)
     places = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(x + places, 2 * tl.load(x + places, places < size).to(dtype), places < size)
+    tl.store(x + places, WIDTH * tl.load(x + places, places < size).to(dtype), places < size)
 
 
-double[(1,)](torch.zeros(64), 64, tl.float32)
+room, width = 512 if "little-room" in sys.argv else 1024, 3 if "other-constant" in sys.argv else 2
+double[(1,)](torch.zeros(64), 64, room, tl.float32, WIDTH=width)
 stand_in_gpu.report(stand_in_gpu.launches[-1]["BLOCK"])
