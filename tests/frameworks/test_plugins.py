@@ -111,6 +111,9 @@ def test_one_machine_tunes_for_all_of_its_model_until_a_bump(ns, gpu_machine, fr
         assert each["version"].startswith(
             {"triton": "3.9.", "inductor": "2.13.", "helion": "1.6."}[framework]
         )
+        assert each["hlo"].startswith(
+            {"triton": "double(64, ", "inductor": "triton_poi_fused_mul", "helion": "double full "}[framework]
+        )
         assert len(each["result"]) < 3000  # No compiled kernel is that small.
 
     ns.post("bump")
@@ -208,6 +211,8 @@ def test_inductor_shares_nothing_of_a_descent_that_was_cut_short(ns, gpu_machine
 def test_triton_kernel_that_cannot_be_cached_runs_and_stores_nothing(ns, gpu_machine):
     ran = gpu_machine("only", "triton").run("tuple-in-config", fastest=1024, options=["--strict"])
     assert (ran.timed, ran.chosen, ran.said) == ([512, 1024], 1024, ["0 reused, 0 tuned"])
+    frozen = gpu_machine("only", "triton").run("tuple-in-config", fastest=1024, options=["--frozen"])
+    assert frozen.said[0] == "warning: double cannot be shared, so it is tuned in spite of --frozen."
     assert ns.get("entries")["entries"] == []
 
 

@@ -53,6 +53,7 @@ def test_commands_say_what_is_wrong(tmp_path):
         (("key", CLASSIC, "--threads", 3), "--threads is only for a oneDNN"),
         (("show", KEY.digest, "--device", "x"), "--device is only for a oneDNN"),
         (("show", "missing.json"), "Nor is it a file"),
+        (("check", DUMP), "is JSON, not HLO"),
     ):
         assert message in run(*arguments, url="http://127.0.0.1:1", status=1).stderr
 

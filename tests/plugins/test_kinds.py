@@ -127,6 +127,15 @@ def test_damaged_result_is_refused_or_has_a_config(name, value, data):
     assert isinstance(json.loads(kind.config(result)), dict)
 
 
+def test_show_says_which_config_won(embedded):
+    ns = embedded.namespace()
+    (written,) = ns.write(entry("triton"))["results"]
+    assert (
+        'config    {"kwargs": {"BLOCK": 64}, "num_stages": 3, "num_warps": 4}\n'
+        in ns.cli("show", written["digest"]).stdout
+    )
+
+
 def test_changes_give_one_kind_or_else_xlas(ns):
     wanted = [entry("triton", hlo=str(number)) for number in range(5)]
     ns.write(xla_entry("a"), *wanted[:3], entry("triton", device="other"), entry("helion"), *wanted[3:])

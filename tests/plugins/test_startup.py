@@ -80,6 +80,12 @@ def test_run_turns_all_on_unless_told_otherwise(machine):
     assert machine.run("--offline", sys.executable, "-c", SHOW).stdout == "none\n"
 
 
+def test_user_is_told_where_the_plugins_are_off(machine):
+    assert "checks only XLA's" in machine.run("--offline", "--frozen", sys.executable, "-c", "").warnings[0]
+    examined = machine.run("--", sys.executable, subcommand="doctor", env={"TUNECACHE_PLUGINS": "none"})
+    assert "TUNECACHE_PLUGINS is 'none'" in examined.stdout
+
+
 def test_python_without_tunecache_runs_and_is_told_what_is_missing(machine, tmp_path):
     venv.create(tmp_path / "bare")
     command = [tmp_path / "bare/bin/python", "-c", "import triton; print(triton.value)"]

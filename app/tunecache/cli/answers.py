@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from tunecache.cli import output
+from tunecache.core.entries import Result
 
 if TYPE_CHECKING:
     from tunecache.client.connection import Connection
@@ -25,6 +26,16 @@ def gathered(
 def result_text(fields: dict[str, Any]) -> str:
     text = fields.get("result") or f"binary, in base64: {fields['result_base64']}"
     return " ".join(line.strip() for line in text.split("\n"))  # JSON may be laid out on many lines.
+
+
+def config_of(kind: str, written: dict[str, Any]) -> str:
+    from tunecache.client.entries import result_of
+    from tunecache.formats.configs import config_text
+
+    value = result_of(written)
+    return output.one_line(
+        config_text(kind, Result(value, None) if isinstance(value, str) else Result(None, value))
+    )
 
 
 def result_lines(written: dict[str, Any]) -> tuple[str, str]:

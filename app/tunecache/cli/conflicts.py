@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tunecache.cli import options, output
-from tunecache.cli.answers import gathered, result_lines
+from tunecache.cli.answers import config_of, gathered, result_lines
 from tunecache.cli.output import one_line
-from tunecache.core.entries import Result
 from tunecache.core.errors import NotFoundError
 from tunecache.core.kernels import kernel
 from tunecache.core.keys import check_digest
@@ -53,7 +52,7 @@ def conflicts(
         if entry["hlo"]:
             output.say(one_line(f"  {kernel(entry['hlo'])}"))
         for heading, written in [("winner", entry), *((rival["id"], rival) for rival in conflict["rivals"])]:
-            config, by = _config(entry["kind"], written), one_line(result_lines(written)[1])
+            config, by = config_of(entry["kind"], written), one_line(result_lines(written)[1])
             output.say(f"  {heading:14}{config}\n{'':16}{by}")
     output.note(
         "To change a winner: tunecache conflicts --promote DIGEST ID"
@@ -73,7 +72,7 @@ def _promote(
                 f"entry {digest} has no rival with that id. `tunecache conflicts` shows them."
             )
         entry = found[0]["entry"]
-        old, new = (_config(entry["kind"], each) for each in (entry, rival))
+        old, new = (config_of(entry["kind"], each) for each in (entry, rival))
         output.confirm(
             f"This replaces\n  {old}\nwith\n  {new}\nin namespace {connection.namespace}.", yes=False
         )
@@ -82,12 +81,4 @@ def _promote(
     if as_json:
         output.print_json(entry)
     else:
-        output.say(f"The winner of {digest} is now {_config(entry['kind'], entry)}")
-
-
-def _config(kind: str, written: dict[str, Any]) -> str:
-    from tunecache.client.entries import result_of
-    from tunecache.formats.configs import config_text
-
-    value = result_of(written)
-    return one_line(config_text(kind, Result(value, None) if isinstance(value, str) else Result(None, value)))
+        output.say(f"The winner of {digest} is now {config_of(entry['kind'], entry)}")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tunecache.cli import onednn, options, output
-from tunecache.cli.answers import result_lines
+from tunecache.cli.answers import config_of, result_lines
 from tunecache.cli.output import one_line
 from tunecache.core.errors import InvalidInputError, NotFoundError
 from tunecache.core.keys import Key, check_digest
@@ -68,6 +68,8 @@ def show(
 
     Give its DIGEST, or a oneDNN GRAPH dump: a file, or - for standard input.
     """
+    from tunecache.formats.configs import is_abridged
+
     key = onednn.read_key(Path(given), device, setup)
     query = {"digest": key.digest if key else _digest(given, device)}
     entry = next(_entries(connection, query, 1), None)
@@ -96,6 +98,8 @@ def show(
     else:
         named = "" if entry["device_name"] == entry["device"] else f" ({entry['device_name']})"
         rows += [("device", entry["device"] + named), ("version", str(entry["version"]))]
+    if is_abridged(entry["kind"]):
+        rows.append(("config", config_of(entry["kind"], entry)))
     for heading, written in [("result", entry), *(("conflict", rival) for rival in rivals)]:
         rows += zip((heading, ""), result_lines(written), strict=True)
     rows += [

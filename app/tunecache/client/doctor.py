@@ -11,7 +11,8 @@ from typing import Literal, NamedTuple
 
 from tunecache.client import slots, toolchain, xla_flags
 from tunecache.client.connection import Connection
-from tunecache.core.errors import AccessDeniedError, NotFoundError, TunecacheError
+from tunecache.client.journal import PLUGINS_VARIABLE
+from tunecache.core.errors import AccessDeniedError, NotFoundError, TunecacheError, excerpt
 from tunecache.core.names import DEFAULT_NAMESPACE, check_name
 
 _SECONDS = 5.0
@@ -51,6 +52,8 @@ def examine(url: str, namespace: str, command: Sequence[str]) -> Iterator[Findin
         yield Finding("jax", "warning", f"no JAX was found. {advice}")
     if installed.complaint:
         yield Finding("plugins", "warning", installed.complaint)
+    elif installed.plugins and (chosen := os.environ.get(PLUGINS_VARIABLE) or "all") != "all":
+        yield Finding("plugins", "warning", f"{PLUGINS_VARIABLE} is {excerpt(chosen)}, so no others are on.")
     elif installed.plugins:
         yield Finding(
             "plugins", "ok", f"`tunecache run` can share the results of {', '.join(installed.plugins)}."

@@ -12,7 +12,15 @@ from tunecache.client.files import STDIN, open_given
 from tunecache.core.errors import InvalidInputError
 from tunecache.core.keys import XLA, Key
 from tunecache.core.limits import Limits
-from tunecache.formats import encodings, xla, xla_dump_options, xla_fingerprint, xla_keys, xla_tunables
+from tunecache.formats import (
+    encodings,
+    onednn_json,
+    xla,
+    xla_dump_options,
+    xla_fingerprint,
+    xla_keys,
+    xla_tunables,
+)
 from tunecache.formats.xla_devices import device_of_spec
 from tunecache.formats.xla_dump_options import Flags
 from tunecache.formats.xla_keys import Kernel
@@ -63,6 +71,8 @@ def read_dump(path: Path, *, device: str | None, version: int | None, every_kern
                 warnings.append(f"The dump was compiled for {setting.device}, not for the given device.")
             setting = replace(setting, device=given)
         text = _text(file)
+        if onednn_json.is_json(text[: onednn_json.START_BYTES].encode()):
+            raise InvalidInputError(f"{file} is JSON, not HLO. A oneDNN dump goes to key, show or explain.")
         if hlo := _key_hlo(text):
             modules.append(replace(setting, name=file.name, kernels=[xla_keys.kernel_of_key(hlo)], kind=XLA))
             continue

@@ -275,10 +275,13 @@ class Run:
 
     def _advise(self) -> None:
         options, installed = self._options, self._installed
-        if installed.complaint and os.environ.get(journal.PLUGINS_VARIABLE) != "none":
+        plugins_off = options.offline or os.environ.get(journal.PLUGINS_VARIABLE) == "none"
+        if installed.complaint and not plugins_off:
             self._say(installed.complaint)
+        if options.frozen and installed.plugins and (plugins_off or installed.complaint):
+            self._say("warning: the plugins are off, so --frozen checks only XLA's kernels.")
         if not (self._mirror.intact or self._warned or self._only_plugins):
-            nothing = f"there are no entries from namespace {options.namespace}"
+            nothing = f"there are no entries for XLA from namespace {options.namespace}"
             if options.devices:
                 self._say(f"{nothing} for that --device, which must be named as `tunecache ls` shows it.")
             elif options.frozen:

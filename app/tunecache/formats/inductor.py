@@ -9,7 +9,7 @@ from tunecache.formats.records import difference as difference
 
 NAME = "inductor"
 
-_ABOUT_THE_TUNING = ("time_taken_ms", "triton_cache_hash", "found_by_coordesc")
+_ABOUT_THE_TUNING = ("time_taken_ms", "triton_cache_hash", "found_by_coordesc", "configs_hash")
 
 
 def read_result(value: str | bytes, limits: Limits) -> Result:

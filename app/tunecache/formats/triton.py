@@ -17,7 +17,8 @@ def read_result(value: str | bytes, limits: Limits) -> Result:
 
 
 def config(result: Result) -> str:
-    return records.spelled(_fastest(records.stored(result)))
+    fastest = _fastest(records.stored(result))
+    return records.spelled({name: value for name, value in fastest.items() if value is not None})
 
 
 def _fastest(record: records.Record) -> records.Record:

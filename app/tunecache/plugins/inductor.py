@@ -55,7 +55,8 @@ class Backend(RemoteCacheBackend):
 
 
 def _key(key: str) -> Key:
-    return keys.key_for(kind.NAME, _device(), str(torch.__version__), key)
+    """Lists show the start of a key, so the part that many kernels share goes last."""
+    return keys.key_for(kind.NAME, _device(), str(torch.__version__), " ".join(reversed(key.split("::"))))
 
 
 _device = cache(keys.visible_devices)
@@ -98,7 +99,12 @@ def _create_for_the_fleet(inductor_meta: dict[str, Any], filename: str, configs_
     """Inductor reads its local files first, and they would outlive a bump."""
     if inductor_meta.get("autotune_remote_cache") is not False and inductor_meta.get("backend_hash"):
         inductor_meta = inductor_meta | {"autotune_remote_cache": True, "autotune_local_cache": False}
-    return _create(inductor_meta, filename, configs_hash)
+    created = _create(inductor_meta, filename, configs_hash)
+    with events.guarded():
+        if created and created.remote_cache:
+            remote, key = created.remote_cache
+            created.remote_cache = remote, f"{inductor_meta.get('kernel_name', 'kernel')} {key}"
+    return created
 
 
 # The graph cache keeps kernels ready to launch, with the configs and the caches that they had at the time.

@@ -4,6 +4,7 @@ import inspect
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 import triton
@@ -20,6 +21,7 @@ from tunecache.plugins.fleet import the_fleet
 
 _SUFFIX = ".autotune.json"
 _check_disk_cache = Autotuner.check_disk_cache
+_whole = ContextVar[tuple[str, ...]]("whole key", default=())  # for people: the manager gets only its hash
 
 
 class CacheManager(FileCacheManager):
@@ -41,7 +43,7 @@ class CacheManager(FileCacheManager):
         return None
 
     def _key(self, filename: str) -> Key:
-        tuned = f"{filename.removesuffix(_SUFFIX)} {self.key}"
+        tuned = f"{filename.removesuffix(_SUFFIX)}({', '.join(_whole.get())}) {self.key}"
         return keys.key_for(kind.NAME, keys.current_device(), triton.__version__, tuned)
 
 
@@ -78,22 +80,33 @@ def _check_the_fleet(tuner: Any, tuning_key: Any, configs: list[Any], bench_fn: 
     with events.guarded(), suppress(_MissError):
         call = inspect.getclosurevars(bench_fn).nonlocals  # The method is not given the launch's arguments.
         key = _whole_key(tuner, tuning_key, call["kwargs"])
-        for _ in configs:
-            if own or not _can_share(key, configs):
-                break
-            if not _check_disk_cache(tuner, key, configs, tune):
-                _check_disk_cache(tuner, key, configs, _miss)  # The winner may be another's.
+        shareable = _can_share(key, configs)
+        if not shareable and events.briefing().frozen:
+            events.warn(f"{tuner.base_fn.__name__} cannot be shared, so it is tuned in spite of --frozen.")
+        for _ in configs if shareable else ():
+            if not _ask(tuner, key, configs, tune):
+                _ask(tuner, key, configs, _miss)  # The winner may be another's.
             # The user's own object, which also proves that it is one of those offered.
             chosen = configs[configs.index(tuner.cache.pop(key))]
             if _fits(tuner, chosen, call["args"], call["kwargs"]):
                 tuner.cache[tuning_key] = chosen
                 return not own
+            if own:
+                break
             key += (f"not {chosen}",)
     if kernel_errors:
         raise kernel_errors[0]
     if not own:
         bench_fn()
     return False
+
+
+def _ask(tuner: Any, key: tuple[str, ...], configs: list[Any], on_miss: Callable[[], None]) -> Any:
+    before = _whole.set(key)
+    try:
+        return _check_disk_cache(tuner, key, configs, on_miss)
+    finally:
+        _whole.reset(before)
 
 
 def _miss() -> None:
