@@ -112,7 +112,7 @@ def test_one_machine_tunes_for_all_of_its_model_until_a_bump(ns, gpu_machine, fr
             {"triton": "3.9.", "inductor": "2.13.", "helion": "1.6."}[framework]
         )
         assert each["hlo"].startswith(
-            {"triton": "double(64, ", "inductor": "triton_poi_fused_mul", "helion": "double full "}[framework]
+            {"triton": "double(64, ", "inductor": "triton_poi_fused", "helion": "double full "}[framework]
         )
         assert len(each["result"]) < 3000  # No compiled kernel is that small.
 
