@@ -171,9 +171,10 @@ def test_inductor_asks_in_its_forked_compile_workers(ns, gpu_machine):
     assert (reused.timed, reused.chosen, reused.said) == ([], 512, ["1 reused, 0 tuned"])
 
 
-def test_inductor_shares_the_end_of_coordinate_descent_and_not_its_start(ns, gpu_machine):
-    assert gpu_machine("first", "inductor").run("descent", fastest=128).chosen == 128
-    reused = gpu_machine("second", "inductor").run("descent", fastest=512)
+@pytest.mark.parametrize("where", ["in-process", "workers"])
+def test_inductor_shares_the_end_of_coordinate_descent_and_not_its_start(ns, gpu_machine, where):
+    assert gpu_machine("first", "inductor").run("descent", where, fastest=128).chosen == 128
+    reused = gpu_machine("second", "inductor").run("descent", where, fastest=512)
     assert (reused.timed, reused.chosen) == ([], 128)
     assert ns.get("conflicts")["conflicts"] == []
 

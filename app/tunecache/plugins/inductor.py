@@ -18,7 +18,11 @@ from tunecache.formats import inductor as kind
 from tunecache.plugins import events, hooks, keys
 from tunecache.plugins.fleet import the_fleet
 
-_LATER_STAGES = ("_coordinate_descent_tuning", "_combo_sequential_autotune")
+# What Inductor may do after its first choice of config, each with the mark that it leaves on its result.
+_LATER_STAGES = {
+    "_coordinate_descent_tuning": "found_by_coordesc",
+    "_combo_sequential_autotune": "found_by_combo_autotune",
+}
 _create = AutotuneCache.create
 _put_static_autotuner = TritonBundler.put_static_autotuner
 _load_autotuners = TritonBundler.load_autotuners
@@ -66,7 +70,9 @@ def turn_on() -> None:
     hooks.require_parameters(_create, "inductor_meta", "filename", "configs_hash")
     hooks.require_parameters(_put_static_autotuner, "key", "kernel")
     hooks.require_parameters(_load_autotuners, "static_autotuners")
-    stages = {name: _withdrawing(getattr(CachingAutotuner, name)) for name in _LATER_STAGES}
+    stages = {
+        name: _later_stage(getattr(CachingAutotuner, name), mark) for name, mark in _LATER_STAGES.items()
+    }
     if RemoteAutotuneCache.backend_override_cls is None:
         for name, stage in stages.items():
             setattr(CachingAutotuner, name, stage)
@@ -76,17 +82,20 @@ def turn_on() -> None:
         TritonBundler.load_autotuners = staticmethod(_unbundle)
 
 
-def _withdrawing(stage: Callable[..., Any]) -> Callable[..., Any]:
-    """Inductor saves before these stages as if it were done. If one is cut short, that must not win."""
+def _later_stage(stage: Callable[..., Any], mark: str) -> Callable[..., Any]:
+    """Only a result that has been through its stages is shared, and it does not go through them again."""
 
     @wraps(stage)
-    def run(kernel: Any, *arguments: Any, **options: Any) -> Any:
+    def run(kernel: Any, launcher: Any, *arguments: Any, **options: Any) -> Any:
         backend = None
         with events.guarded():
             if kernel.save_cache_hook and (remote := kernel.save_cache_hook.__self__.remote_cache):
+                if kernel.autotune_cache_info["autotune_cache_state"] == "hit":
+                    setattr(launcher.config, mark, True)  # Inductor loses it on the way from a worker.
+                    return launcher
                 backend = remote[0].backend
-                backend.withdraw()
-        launcher = stage(kernel, *arguments, **options)
+                backend.withdraw()  # Inductor has saved as if it were done, and the stage may be cut short.
+        launcher = stage(kernel, launcher, *arguments, **options)
         with events.guarded():
             if backend:
                 backend.offer()  # A stage that has nothing to tune does not save.
