@@ -114,7 +114,7 @@ def test_broken_standard_stream_is_an_error_and_no_crash(ns, line):
     assert (
         "Error"
         in run(
-            command=["sh", "-c", f'"$@" {line}', "sh", *ns.server.command],
+            command=["sh", "-c", f'unset PYTHONUNBUFFERED; "$@" {line}', "sh", *ns.server.command],
             url=ns.server.url,
             namespace=ns.name,
             status=1,

@@ -48,6 +48,9 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # Click ends quietly on this one.
         except (TunecacheError, OSError) as error:
+            if isinstance(error, OSError):
+                # Output that a full disk has refused would fail again as Python exits, with another status.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
             raise click.ClickException(printable(str(error))) from None
 
 
