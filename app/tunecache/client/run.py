@@ -257,16 +257,16 @@ class Run:
         if options.offline:
             return {journal.PLUGINS_VARIABLE: "none"}
         briefing = journal.Briefing(
-            options.url,
-            options.namespace,
-            options.timeout,
-            job.labels,
-            str(self._journal(job)),
-            self._synced,
-            job.epoch,
-            options.snapshot,
-            options.frozen,
-            options.warm,
+            url=options.url,
+            namespace=options.namespace,
+            timeout=options.timeout,
+            labels=job.labels,
+            journal=str(self._journal(job)),
+            reachable=self._synced,
+            epoch=job.epoch,
+            snapshot=options.snapshot,
+            frozen=options.frozen,
+            warm=options.warm,
         )
         return journal.begin(briefing, os.environ)
 

@@ -9,7 +9,7 @@ from tunecache.core.entries import Submission, result_fields
 from tunecache.core.errors import InvalidInputError, TooLargeError, excerpt
 from tunecache.core.keys import XLA, Key, parse_version
 from tunecache.core.limits import Limits
-from tunecache.formats import json_entries, textproto
+from tunecache.formats import encodings, json_entries, textproto
 
 _FIELDS = ("kind", "device", "hlo", "version", "digest", "result", "result_base64")
 _JSON_START = re.compile(rb'\s*(?:\[\s*)?\{\s*"')
@@ -40,7 +40,7 @@ def starts_with_entry(head: bytes) -> bool:
 
 def read(data: bytes, name: str, limits: Limits) -> Iterator[Submission | InvalidInputError]:
     """Each entry of a file in UTF-8, or the error that says why its line is invalid."""
-    data = data.removesuffix(b"\x1a")  # the end-of-file mark of some Windows tools
+    data = encodings.plain_text(data)
     lines = textproto.Lines(data)
     for count, found in enumerate(_LINE.finditer(data), 1):
         limits.check_count(count)
