@@ -17,6 +17,7 @@ from benchmarks import (
     get,
     imports,
     inductor,
+    invalidation,
     lookup,
     pull,
     report,
@@ -40,6 +41,7 @@ BENCHMARKS = {
     "busy": busy.measure,
     "crowd": crowd.measure,
     "explain": explain.measure,
+    "invalidation": invalidation.measure,
     "export": exports.measure,
     "bump": bump.measure,
 }

@@ -9,7 +9,7 @@ from tunecache.core.release import VERSION as __version__
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from tunecache.client.async_client import AsyncClient
-    from tunecache.client.models import Pulled, Pushed, Written
+    from tunecache.client.models import Pulled, Pushed, Undone, Written
     from tunecache.client.sync_client import Client
     from tunecache.core.errors import (
         AccessDeniedError,
@@ -29,7 +29,7 @@ else:
         "Client": "client.sync_client",
         "Key": "core.keys",
         "onednn_key": "kinds.onednn.key",
-        **dict.fromkeys(("Pulled", "Pushed", "Written"), "client.models"),
+        **dict.fromkeys(("Pulled", "Pushed", "Undone", "Written"), "client.models"),
     }
 
     def __getattr__(name: str) -> object:
@@ -56,6 +56,7 @@ __all__ = [
     "TooLargeError",
     "TunecacheError",
     "UnavailableError",
+    "Undone",
     "Written",
     "__version__",
     "onednn_key",

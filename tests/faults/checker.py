@@ -12,7 +12,8 @@ from itertools import accumulate
 from math import inf
 from operator import attrgetter
 
-from tests.faults.history import ANSWERED, FIRST_VERSION, UNSENT, WRONG, Call
+from tests.faults.episode_checker import check_episode
+from tests.faults.history import ANSWERED, EPISODE_PREFIX, FIRST_VERSION, UNSENT, WRONG, Call, Violation
 
 READABLE = "an acknowledged write is readable until it is invalidated, and an outage is never a miss"
 ONE_WINNER = "a key has one winner between invalidations"
@@ -22,15 +23,6 @@ VERSION = "a namespace's version counts its bumps"
 WELL_FORMED = "every response is one that the API allows"
 
 _start, _end, _done_by = attrgetter("start"), attrgetter("end"), attrgetter("done_by")
-
-
-@dataclass(frozen=True, slots=True)
-class Violation:
-    """A broken rule, with the calls that prove it."""
-
-    rule: str
-    key: tuple | None
-    proof: dict  # Maps a description of what a call shows to that call.
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,8 +48,8 @@ def check(history):
     namespaces = defaultdict(list)
     for call in history:
         namespaces[call.namespace].append(call)
-    for calls in namespaces.values():
-        violations += _check_namespace(calls)
+    for name, calls in namespaces.items():
+        violations += check_episode(calls) if name.startswith(EPISODE_PREFIX) else _check_namespace(calls)
     return violations
 
 

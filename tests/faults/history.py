@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import inf
 
 FIRST_VERSION = 22
+EPISODE_PREFIX = "episode-"  # The namespaces that start with this have their own calls and rules.
 
 ANSWERED = "answered"
 # The call is in flight, timed out, lost its connection or got a 503. It may take effect later, or never.
@@ -16,7 +17,7 @@ WRONG = "wrong"  # The call got a response that the API does not allow.
 class Call:
     """One request and its outcome, as the client saw them."""
 
-    kind: str  # One of lookup, get, write, replace, invalidate or bump.
+    kind: str  # One of lookup, get, write, replace, invalidate or bump, or a kind from episodes.py.
     start: float
     end: float = inf
     outcome: str = UNKNOWN
@@ -27,6 +28,7 @@ class Call:
     namespace: str = "default"
     replica: str = ""
     note: str = ""
+    details: dict | None = None  # What the rules of an episode need to know about the call.
 
     @property
     def done_by(self):
@@ -36,6 +38,15 @@ class Call:
     def versioned_keys(self):
         """Return the keys, with the namespace's version filled in where a key has none."""
         return [(name, version or self.version) for name, version in self.keys]
+
+
+@dataclass(frozen=True, slots=True)
+class Violation:
+    """A broken rule, with the calls that prove it."""
+
+    rule: str
+    key: tuple | None
+    proof: dict  # Maps a description of what a call shows to that call.
 
 
 @dataclass(frozen=True, slots=True)

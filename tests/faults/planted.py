@@ -2,12 +2,17 @@
 
 import os
 import sys
+from dataclasses import replace as with_changes
 from types import SimpleNamespace
 
 from tunecache.cli.main import main
 from tunecache.service.coherence import Coherence
+from tunecache.service.entries import later_invalidations
 from tunecache.service.entries.invalidation import InvalidationService
 from tunecache.service.entries.resolution import WriteResolver
+from tunecache.service.entries.undo import _Restoration
+from tunecache.service.sync import changes as change_service
+from tunecache.store.queries import changes, entries, history
 
 
 def bump_does_not_wait():
@@ -30,13 +35,83 @@ def lease_never_expires():
 
 def last_writer_wins():
     """Each write reports that it stored its result, so only the history can show the bug."""
-    decide = WriteResolver._decide
+    submit = WriteResolver.submit
 
-    def overwrite(self, digest, submission, provenance, replace):
-        status = decide(self, digest, submission, provenance, True)
+    def overwrite(self, entry, *, replace=False):
+        status = submit(self, entry, replace=True)
         return status if replace else "stored"
 
-    WriteResolver._decide = overwrite
+    WriteResolver.submit = overwrite
+
+
+def _returning(value):
+    async def constant(*arguments, **options):
+        return value
+
+    return constant
+
+
+def late_write_is_stored():
+    history.filters_after = _returning({})
+
+
+def late_write_is_always_refused():
+    async def all_outdated(connection, namespace, since_epoch, written):
+        return [True] * len(written)
+
+    later_invalidations.outdated_writes = all_outdated
+
+
+def removals_are_not_listed():
+    changes.removed = _returning([])
+
+
+def next_variant_is_not_sent():
+    changes.variants_of = _returning([])
+
+
+def any_change_resets_a_follower():
+    read_page = change_service._read_page
+    change_service._read_page = lambda connection, namespace, request, head: read_page(
+        connection, namespace, with_changes(request, removals=False), head
+    )
+
+
+def undo_drops_labels():
+    store_again = _Restoration._store_again
+
+    def without_labels(self, by_sequence, *, remove):
+        plain = {
+            sequence: with_changes(entry, provenance=with_changes(entry.provenance, labels={}))
+            for sequence, entry in by_sequence.items()
+        }
+        return store_again(self, plain, remove=remove)
+
+    _Restoration._store_again = without_labels
+
+
+def undo_drops_newer_winners():
+    store_again = _Restoration._store_again
+
+    def without_removed(self, by_sequence, *, remove):
+        kept = {sequence: entry for sequence, entry in by_sequence.items() if sequence not in remove}
+        return store_again(self, kept, remove=remove)
+
+    _Restoration._store_again = without_removed
+
+
+def undo_revives_invalidated_entries():
+    """Undoing a bump also brings back what had been invalidated before it, if the key is empty."""
+    left_in = entries.sequences_left_in
+
+    async def with_invalidated(connection, namespace, span):
+        left = await left_in(connection, namespace, span)
+        stored = await entries.by_sequence(connection, namespace, list(span))
+        taken = {stored[sequence].digest for sequence in left}
+        others = {entry.digest: sequence for sequence, entry in stored.items() if entry.digest not in taken}
+        return sorted([*left, *others.values()])
+
+    entries.sequences_left_in = with_invalidated
 
 
 if __name__ == "__main__":

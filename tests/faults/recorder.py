@@ -39,24 +39,24 @@ class Recorder:
 
     def lookup(self, replica, namespace, keys):
         body = {"keys": list(map(_fields, keys))}
-        return self._call(replica, namespace, "lookup", "lookup", body, _read_results, keys=keys)
+        return self.call(replica, namespace, "lookup", "lookup", body, _read_results, keys=keys)
 
     def get(self, replica, namespace, key):
-        return self._call(replica, namespace, "get", f"entries/{_digest(key)}", None, _read_get, keys=(key,))
+        return self.call(replica, namespace, "get", f"entries/{_digest(key)}", None, _read_get, keys=(key,))
 
     def write(self, replica, namespace, keys, kind="write"):
-        submitted = self._new_results(len(keys))
+        submitted = self.new_results(len(keys))
         body = {"entries": _entries(keys, submitted), "replace": kind == "replace"}
-        return self._call(
+        return self.call(
             replica, namespace, kind, "entries", body, _read_write, keys=keys, submitted=submitted
         )
 
     def invalidate(self, replica, namespace, keys):
         body = {"digests": list(map(_digest, keys))}
-        return self._call(replica, namespace, "invalidate", "invalidate", body, _read_invalidate, keys=keys)
+        return self.call(replica, namespace, "invalidate", "invalidate", body, _read_invalidate, keys=keys)
 
     def bump(self, replica, namespace, version):
-        call = self._call(
+        call = self.call(
             replica, namespace, "bump", "bump", {"if_version": version}, _read_bump, version=version
         )
         if call.outcome == ANSWERED:
@@ -67,7 +67,7 @@ class Recorder:
     def abandon_upload(self, replica, namespace, route, size):
         """Disconnect one byte short of the declared length. The bytes that were sent are a valid body."""
         keys = tuple((number, PINNED_VERSION) for number in range(size))
-        submitted = self._new_results(size)
+        submitted = self.new_results(size)
         as_json = json.dumps({"entries": _entries(keys, submitted)}).encode()
         body = text_file(*submitted) if route == "import" else as_json
         index, call = self._begin(replica, namespace, "write", keys=keys, submitted=submitted)
@@ -76,7 +76,12 @@ class Recorder:
             connection.request("POST", f"/v1/namespaces/{namespace}/{route}", body, headers)
         return self._finish(index, call, outcome=UNSENT, note=f"/{route}, truncated")
 
-    def _new_results(self, count):
+    def conclude(self, last_call, kind, **details):
+        """Record what a series of calls has shown, under the times of the last one."""
+        with self._lock:
+            self.history.append(replace(last_call, kind=kind, seen=(), details=details))
+
+    def new_results(self, count):
         with self._lock:
             return tuple(sys.intern(gemm(next(self._algorithms))) for _ in range(count))
 
@@ -93,7 +98,7 @@ class Recorder:
             self.operations += len(call.seen)
             return call
 
-    def _call(self, replica, namespace, kind, route, body, read, **fields):
+    def call(self, replica, namespace, kind, route, body, read, parse=json.loads, **fields):
         index, call = self._begin(replica, namespace, kind, **fields)
         try:
             status, content = self._exchange(replica, f"/v1/namespaces/{namespace}/{route}", body)
@@ -103,7 +108,7 @@ class Recorder:
         if status == 503:
             return self._finish(index, call, outcome=UNKNOWN, note="503")
         try:
-            observed = read(call, status, json.loads(content))
+            observed = read(call, status, parse(content))
         except (AssertionError, KeyError, ValueError):
             return self._finish(index, call, outcome=WRONG, note=f"{status} {content.decode()}")
         return self._finish(index, call, outcome=ANSWERED, note=str(status), **observed)

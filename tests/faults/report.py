@@ -3,10 +3,12 @@
 from bisect import bisect_left, bisect_right
 from collections import Counter
 
-from tests.faults.history import ANSWERED
+from tests.faults.episode_checker import count_checked_undos
+from tests.faults.history import ANSWERED, EPISODE_PREFIX
 
 _READS = ("lookup", "get")
 _KINDS = (*_READS, "write", "replace", "invalidate", "bump")
+_CONCLUSIONS = ("comparison", "restoration")  # These records are not calls.
 _COLUMNS = ("injected", "calls", "operations", "hits", "misses", "errors")
 _WHOLE_RUN = "whole run"
 _VIOLATIONS_SHOWN = 5
@@ -22,6 +24,8 @@ def count_calls(run):
     starts = [injection.start for injection in run.injections]
     ends = [injection.end for injection in run.injections]
     for call in run.history:
+        if call.kind in _CONCLUSIONS:
+            continue
         reads = call.seen if call.kind in _READS else ()
         misses = reads.count(None)
         call_counts = {
@@ -37,6 +41,24 @@ def count_calls(run):
     return counts
 
 
+def count_episodes(run):
+    """Count what the episodes have exercised."""
+    calls = [call for call in run.history if call.namespace.startswith(EPISODE_PREFIX)]
+    answered = [call for call in calls if call.outcome == ANSWERED]
+    kinds = Counter(call.kind for call in answered)
+    late = Counter(
+        status for call in answered if call.kind == "late write" for status in call.details["statuses"]
+    )
+    return {
+        "operations": sum(len(call.seen) for call in answered),
+        "narrow invalidations": kinds["narrow invalidation"],
+        "late writes refused": late["outdated"],
+        "late writes accepted": late.total() - late["outdated"],
+        "copies compared": kinds["comparison"],
+        "undos checked": count_checked_undos(calls),
+    }
+
+
 def gaps(run):
     """Return the reasons why the run tested too little, even if it found no violation."""
     counts = count_calls(run)
@@ -46,7 +68,10 @@ def gaps(run):
     for column in ("hits", "misses", "errors"):
         if not any(counts[name][column] for name in run.faults):
             reasons.append(f"there were no {column} under faults")
-    return reasons + [f"no {kind} was answered" for kind in _KINDS if not counts[_WHOLE_RUN][kind]]
+    reasons += [f"no {kind} was answered" for kind in _KINDS if not counts[_WHOLE_RUN][kind]]
+    return reasons + [
+        f"the episodes had no {name}" for name, count in count_episodes(run).items() if not count
+    ]
 
 
 def render(run):
@@ -60,6 +85,7 @@ def render(run):
         "An operation is one key read or written by a call that was answered. Hits and misses count keys",
         "read; errors count calls.",
         "Answered calls: " + ", ".join(f"{counts[_WHOLE_RUN][kind]:,} {kind}" for kind in _KINDS) + ".",
+        "In episodes: " + ", ".join(f"{count:,} {name}" for name, count in count_episodes(run).items()) + ".",
     ]
     for violation in run.violations[:_VIOLATIONS_SHOWN]:
         lines += ["", *_describe_violation(violation, run)]

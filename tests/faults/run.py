@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from tests.faults.checker import check
+from tests.faults.episode_checker import count_checked_undos
 from tests.faults.faults import FAULTS, FaultContext
 from tests.faults.fleet import running_fleet
 from tests.faults.history import Injection
@@ -26,7 +27,7 @@ class Run:
     logs: tuple = ()  # The logs of the replicas that printed a traceback.
 
 
-def run(seed, operations, *, faults=FAULTS, command=COMMAND):
+def run(seed, operations, *, faults=FAULTS, command=COMMAND, concurrent_episodes=3):
     """Run until every fault was injected and `operations` were checked, or until a rule is broken."""
     rng = random.Random(seed)
     injections = []
@@ -35,7 +36,7 @@ def run(seed, operations, *, faults=FAULTS, command=COMMAND):
     with (
         running_fleet(command) as fleet,
         closing(Recorder()) as recorder,
-        traffic(fleet, recorder, seed) as reduce_traffic,
+        traffic(fleet, recorder, seed, concurrent_episodes) as reduce_traffic,
     ):
         # The faults get a separate generator. How many numbers they draw depends on timing, and that
         # must not change their order.
@@ -53,6 +54,8 @@ def run(seed, operations, *, faults=FAULTS, command=COMMAND):
                 next_check = 1.5 * recorder.operations  # Check less often as the history grows.
         else:
             _wait_for_recovery(fleet, recorder)
+            if concurrent_episodes:
+                wait_until(lambda: count_checked_undos(list(recorder.history)), "an episode's undo")
         logs = tuple(log for server in (*fleet.replicas, fleet.spare) if "Traceback" in (log := server.log()))
     names = [fault.__name__ for fault in faults]
     return Run(

@@ -3,8 +3,10 @@
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import count
 
+from tests.faults.episodes import Episode, StoppedError
 from tests.faults.history import ANSWERED
 from tests.faults.recorder import PINNED_VERSION
 
@@ -62,7 +64,7 @@ def bump(recorder, rng, replica):
 
 
 @contextmanager
-def traffic(fleet, recorder, seed):
+def traffic(fleet, recorder, seed, concurrent_episodes):
     """Run the clients in threads. Yield an event that reduces the traffic while it is set."""
     stopping, reduce_traffic = threading.Event(), threading.Event()
 
@@ -77,6 +79,11 @@ def traffic(fleet, recorder, seed):
             else:
                 stopping.wait(0.03)
 
+    def run_episodes(number):
+        with suppress(StoppedError):
+            for episode in count():
+                Episode(recorder, fleet.replicas, f"{seed}-{number}-{episode}", stopping).run()
+
     for namespace in NAMESPACES:
         fleet.replicas[0].namespace(namespace).write()
     # Readers and writers stay with one replica, or a hung replica would soon block them all.
@@ -88,8 +95,9 @@ def traffic(fleet, recorder, seed):
     clients += [
         (action, fleet.replicas, pause) for action, pause in ((replace, 2), (invalidate, 2), (bump, 3))
     ]
-    with ThreadPoolExecutor(len(clients)) as pool:
+    with ThreadPoolExecutor(len(clients) + concurrent_episodes) as pool:
         running = [pool.submit(client, number, *arguments) for number, arguments in enumerate(clients)]
+        running += [pool.submit(run_episodes, number) for number in range(concurrent_episodes)]
         try:
             yield reduce_traffic
         finally:

@@ -21,7 +21,7 @@ async def bump(replica, namespace_name="default"):
     await replica.invalidation.bump(namespace_name, to=None, if_version=None, actor="test", reason=None)
 
 
-async def invalidate(replica, entry_filter, namespace_name="default"):
+async def invalidate(replica, entry_filter, namespace_name="default", **options):
     await replica.invalidation.invalidate(
-        namespace_name, entry_filter, dry_run=False, actor="test", reason=None
+        namespace_name, entry_filter, dry_run=False, actor="test", reason=None, **options
     )

@@ -15,11 +15,12 @@ class Page(NamedTuple):
 
 
 @contextmanager
-def faulty_proxy(server, fault_for, max_body_bytes=None, tls=None):
+def faulty_proxy(server, fault_for, max_body_bytes=None, tls=None, fault_for_body=lambda body: None):
     """Run the proxy, and yield its URL.
 
     `fault_for(path)` decides what happens to a request. It returns None to forward it, "lose" to drop the
     response, "cut" to truncate the response, or a status or a `Page` to send instead.
+    `fault_for_body` does the same, given the request's body.
 
     If a body exceeds `max_body_bytes`, the proxy closes the connection without reading it. `tls` is an
     SSLContext.
@@ -31,7 +32,7 @@ def faulty_proxy(server, fault_for, max_body_bytes=None, tls=None):
             if max_body_bytes and size > max_body_bytes:
                 return
             body = self.rfile.read(size)
-            fault = fault_for(self.path)
+            fault = fault_for(self.path) or fault_for_body(body)
             if isinstance(fault, int):
                 self.send_error(fault)
                 return

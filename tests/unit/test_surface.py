@@ -18,7 +18,17 @@ MANUAL = "\n".join(page.read_text() for page in PAGES)
 
 def test_python_names_are_pinned():
     errors = "AccessDenied InvalidInput NotFound Precondition SnapshotGone TooLarge Tunecache Unavailable"
-    others = {"AsyncClient", "Client", "Key", "Pulled", "Pushed", "Written", "__version__", "onednn_key"}
+    others = {
+        "AsyncClient",
+        "Client",
+        "Key",
+        "Pulled",
+        "Pushed",
+        "Undone",
+        "Written",
+        "__version__",
+        "onednn_key",
+    }
     assert set(tunecache.__all__) == others | {f"{name}Error" for name in errors.split()}
     for name in tunecache.__all__:
         assert name in others or issubclass(getattr(tunecache, name), tunecache.TunecacheError)

@@ -26,10 +26,10 @@ _STATUS_DESCRIPTIONS = {
     403: "The token's role is too low, or it is for another namespace. If authentication is "
     "disabled, the request came from another site's page or was not addressed to "
     "localhost.",
-    404: "There is no such namespace, entry, snapshot or token.",
-    409: "`if_epoch`, `if_version` or `to` does not match the namespace's state, or the "
-    "token's name is taken. Nothing was changed.",
-    410: "The snapshot has expired, or entries were invalidated after it was pinned.",
+    404: "There is no such namespace, entry, snapshot, token or audit event.",
+    409: "`if_epoch`, `if_version` or `to` does not match the namespace's state, the "
+    "token's name is taken, or the change cannot be undone. Nothing was changed.",
+    410: "The snapshot has expired, or an entry that this read selects was invalidated or replaced.",
     413: "The request exceeds a limit (see `GET /v1/limits`). Nothing was changed.",
     422: "The request is invalid. Nothing was changed.",
     429: "The token is over its rate limit. Retry after `Retry-After` seconds.",

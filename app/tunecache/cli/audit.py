@@ -35,11 +35,16 @@ def audit(api: "ApiClient", limit: int, as_json: bool) -> None:
         output.note("The audit log is empty. It records bumps, invalidations, replacements and tokens.")
     else:
         output.print_table(
-            ("TIME (UTC)", "NAMESPACE", "WHO", "WHAT", "WHY", "DETAILS"), list(map(_row, events))
+            ("ID", "TIME (UTC)", "NAMESPACE", "WHO", "WHAT", "WHY", "DETAILS"), list(map(_row, events))
         )
 
 
 def _row(event: "AuditEventJson") -> list[str]:
     details = ", ".join(f"{name} {json.dumps(value)}" for name, value in event["details"].items() if value)
     cells = (event["namespace"], event["actor"], event["action"], event["reason"])
-    return [output.format_time(event["created_at"]), *(cell or "-" for cell in cells), details]
+    return [
+        str(event.get("id", "-")),
+        output.format_time(event["created_at"]),
+        *(cell or "-" for cell in cells),
+        details,
+    ]

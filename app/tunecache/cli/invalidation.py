@@ -12,10 +12,9 @@ from tunecache.core.validation import parse_labels
 
 if TYPE_CHECKING:
     from tunecache.client.api import ApiClient
-    from tunecache.client.schemas import InvalidationJson
 
 _VERSION = click.IntRange(1, MAX_VERSION)
-_UNDO = "For 7 days, `tunecache pull --invalidated FILE.jsonl` can recover them."
+_UNDO = "For 7 days, `tunecache undo` can bring them back."
 
 
 @click.command()
@@ -81,7 +80,12 @@ def invalidate(
     as_json: bool,
     **fields: Any,
 ) -> None:
-    """Invalidate the entries that match every filter given."""
+    """Invalidate the entries that match every filter given.
+
+    Jobs that are already running will not share results that match.
+    """
+    from tunecache.client.older_servers import with_optional_field
+
     if len(device) > 1:
         raise click.UsageError("invalidate takes one --device at a time.")
     fields |= {
@@ -90,18 +94,20 @@ def invalidate(
         "labels": parse_labels(label),
     }
 
-    def send(*, dry_run: bool) -> "InvalidationJson":
-        body = {name: value for name, value in fields.items() if value is not None}
-        return api.invalidate({**body, "dry_run": dry_run})
-
+    body = {name: value for name, value in fields.items() if value is not None}
     where = f"in namespace {api.namespace}"
-    response = send(dry_run=True)
+    response = api.invalidate({**body, "dry_run": True})
     if not dry_run and (yes or response["invalidated"]):
         expected = response["invalidated"]
         output.confirm(f"This invalidates {pluralize(expected)} {where} at {api.url}.", yes=yes)
         retries_before = api.retries
         try:
-            response = send(dry_run=False)
+            # The flag is sent only when it is needed, since it would make a retry record a second change.
+            response = (
+                api.invalidate(body)
+                if expected
+                else with_optional_field(api.invalidate, body, "record_if_empty")
+            )
         except UnavailableError as error:
             raise UnavailableError(
                 f"{error} The entries may have been invalidated. It is safe to run the command again."
@@ -121,6 +127,8 @@ def invalidate(
     )
     if response["invalidated"] and not dry_run:
         output.note(_UNDO)
+    elif not (dry_run or yes):
+        output.note("To refuse the matching results of jobs that are running now, repeat this with --yes.")
     if response["digest_only_kept"]:
         why = (
             "which links cannot reach. Push a results file with their keys, and invalidate again."

@@ -16,7 +16,7 @@ _MODULES = {
     **dict.fromkeys(("serve", "migrate"), "server"),
     **dict.fromkeys(("ls", "show"), "listing"),
     **dict.fromkeys(("bump", "invalidate"), "invalidation"),
-    **{name: name for name in ("run", "doctor", "push", "pull", "check")},
+    **{name: name for name in ("run", "doctor", "push", "pull", "check", "undo")},
     **{name: name for name in ("misses", "conflicts", "audit", "demo")},
     "explain": "explanations",
     "key": "keys",

@@ -32,6 +32,12 @@ _LEFT_OUT = {
     metavar="TAG",
     help="Prefer the variants that were pushed with this tag over the newest ones.",
 )
+@click.option(
+    "--full",
+    is_flag=True,
+    help="Include each entry's writer, time, labels, toolchain tags, conflicts and links, so that push can "
+    "make an exact copy. PATH must end in .jsonl.",
+)
 @click.option("--omit-version", is_flag=True, help="Leave out the keys' versions, for JAX before 0.6.")
 @click.option(
     "--invalidated", is_flag=True, help="Pull the entries that were invalidated in the last 7 days instead."
@@ -65,6 +71,8 @@ def pull(api: "ApiClient", path: Path, as_json: bool, **query: Any) -> None:
     if report["format"] == "directory":
         changes = "/: {written:,} written, {unchanged:,} unchanged, {removed:,} removed".format_map(report)
     output.echo(f"Pulled {pluralize(report['entries'])} from namespace {api.namespace} to {path}{changes}.")
+    if report["format"] == "jsonl" and report["entries"] and not query["full"]:
+        output.echo("The file has only keys and results. To copy a namespace exactly, add --full.")
     for reason, count in report["left_out"].items():
         output.note(f"Left out {pluralize(count)} {_LEFT_OUT.get(reason, reason)}.")
     if report.get("disowned"):

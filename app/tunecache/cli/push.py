@@ -30,6 +30,11 @@ if TYPE_CHECKING:
 )
 @click.option("--label", multiple=True, metavar="NAME=VALUE", help="Record this label with each entry.")
 @click.option(
+    "--since-epoch",
+    metavar="EPOCH",
+    help="Leave out the entries that a bump or an invalidation since this epoch would have removed.",
+)
+@click.option(
     "--if-epoch", metavar="EPOCH", help="Store nothing if anything was invalidated since this epoch."
 )
 @click.option(
@@ -58,6 +63,7 @@ def push(
     version: int | None,
     toolchain: str | None,
     label: tuple[str, ...],
+    since_epoch: str | None,
     if_epoch: str | None,
     replace: bool,
     skip_invalid: bool,
@@ -86,6 +92,7 @@ def push(
     fields = {
         "labels": parse_labels(label),
         "toolchain": check_toolchain(toolchain),
+        "since_epoch": since_epoch,
         "if_epoch": if_epoch,
         "replace": replace,
         "reason": reason,
@@ -152,6 +159,8 @@ def _print_upload(report: dict[str, Any]) -> None:
         parts.append(f"{counts['replaced']:,} replaced")
     if counts["conflict"]:
         parts.append(f"{counts['conflict']:,} in conflict")
+    if counts.get("outdated"):
+        parts.append(f"{counts['outdated']:,} outdated and not stored")
     output.echo(
         f"Pushed {pluralize(sum(counts.values()))} from {pluralize(report['files'], 'file', 'files')} "
         f"to namespace {report['namespace']}: {', '.join(parts)}."
@@ -160,6 +169,16 @@ def _print_upload(report: dict[str, Any]) -> None:
         output.echo(
             f"{pluralize(report['stamped'], 'key', 'keys')} had no version and got version "
             f"{report['stamped_version']}. XLA hits only on its own version, which --version sets."
+        )
+    if report["writers_replaced"]:
+        output.note(
+            "The new entries have your token as their writer, and the current time. "
+            "Only an admin token keeps the writers and times in the file."
+        )
+    if report["exported_version"] not in (None, report["version"]):
+        output.note(
+            f"The entries come from a namespace at version {report['exported_version']}, but this one is at "
+            f"version {report['version']}. A lookup that gives no version may therefore miss."
         )
     if report["conflicts"]:
         output.note(

@@ -144,6 +144,10 @@ def _report(summary: "Summary", *, as_json: bool) -> None:
         outcome = " and shared"
     elif summary.shared and summary.status == "shared":
         outcome = f", {summary.shared} of them shared"
+    elif summary.shared and summary.status == "outdated":
+        outcome = (
+            f", {summary.shared} of them shared, since entries like the others were invalidated meanwhile"
+        )
     else:
         outcome = _STATUS_TEXTS[summary.status]
     _log(f"{reused}, {summary.tuned} tuned{outcome}")

@@ -103,6 +103,10 @@ class ApiClient:
         self.limits()
         return self._role == "read"
 
+    def is_admin(self) -> bool:
+        self.limits()
+        return self._role == "admin"
+
     # Entries
 
     def lookup(self, body: Fields | Batch) -> schemas.LookupResponse:
@@ -136,6 +140,9 @@ class ApiClient:
 
     def invalidate(self, body: Fields) -> schemas.InvalidationJson:
         return self._post(schemas.InvalidationJson, self._path("invalidate"), body, slow=True)
+
+    def undo(self, body: Fields) -> schemas.UndoJson:
+        return self._post(schemas.UndoJson, self._path("undo"), body, slow=True)
 
     # Local copies
 

@@ -50,6 +50,7 @@ class AsyncClient:
     put = _in_thread(Client.put)
     put_many = _in_thread(Client.put_many)
     bump = _in_thread(Client.bump)
+    undo = _in_thread(Client.undo)
     push = _in_thread(Client.push)
     pull = _in_thread(Client.pull)
 

@@ -17,14 +17,13 @@ from tunecache.client.api import ApiClient
 from tunecache.client.models import Written
 from tunecache.core.errors import (
     InvalidInputError,
-    PreconditionError,
     TooLargeError,
     TunecacheError,
     UnavailableError,
 )
 from tunecache.core.keys import Key
 
-_MAX_TUNINGS = 3  # A result is tuned again if the namespace was invalidated while it was being tuned.
+_MAX_TUNINGS = 3  # A result is tuned again if an invalidation matched it while it was being tuned.
 # The server is skipped for this long after an outage, so that not every kernel waits for a timeout.
 _SKIP_SECONDS = 60
 _FIRST_PAUSE_SECONDS = 0.05
@@ -51,7 +50,7 @@ Steps = Generator[Step, Any, None]
 def steps(
     api: ApiClient, key: Key, claim_seconds: float, put: Callable[[str | bytes, str], Written]
 ) -> Steps:
-    """Yield the steps for one key. `put` stores a result, on condition that the given epoch is current."""
+    """Yield the steps for one key. `put` stores a result, whose tuning began in the given epoch."""
     claim_id = secrets.token_hex(16)
     request = {"keys": [entries.key_fields(key)], "claim_seconds": claim_seconds, "claim_id": claim_id}
     claimed_digest: str | None = None
@@ -75,8 +74,9 @@ def steps(
             epoch = response["epoch"] or entries.create_namespace(api)
             result = _check_result((yield Step()))
             tunings += 1
-            with suppress(PreconditionError):
-                result = put(result, epoch).result
+            written = put(result, epoch)
+            if written.status != "outdated":
+                result = written.result
                 claimed_digest = None
                 break
     except TunecacheError as error:

@@ -1,8 +1,14 @@
-"""Bumps a namespace exactly once, however often the request has to be sent."""
+"""Bumps a namespace or undoes a change exactly once, however often the request has to be sent."""
 
 from tunecache.client.api import ApiClient
-from tunecache.client.schemas import NamespaceJson
-from tunecache.core.errors import NotFoundError, PreconditionError, UnavailableError
+from tunecache.client.schemas import NamespaceJson, UndoJson
+from tunecache.core.errors import (
+    GatewayError,
+    NotFoundError,
+    PreconditionError,
+    TunecacheError,
+    UnavailableError,
+)
 
 
 def bump(api: ApiClient, *, from_version: int, to: int | None, reason: str | None) -> NamespaceJson:
@@ -28,4 +34,42 @@ def bump(api: ApiClient, *, from_version: int, to: int | None, reason: str | Non
         for event in events:
             if event["action"] == "bump" and (event["details"]["version"], event["reason"]) == expected:
                 return api.get_namespace()
+        raise
+
+
+def preview_undo(api: ApiClient, audit_id: int | None) -> UndoJson:
+    try:
+        return api.undo({"audit_id": audit_id, "dry_run": True})
+    except GatewayError as error:
+        if error.status != NotFoundError.status:
+            raise
+        api.get_limits()  # If this fails too, the URL does not lead to tunecache.
+        raise TunecacheError(f"the server at {api.url} is too old to undo a change. Upgrade it.") from None
+
+
+def undo(api: ApiClient, preview: UndoJson, reason: str | None) -> UndoJson:
+    """Undo the change that was previewed, even if a later one has been made since."""
+    audit_id = preview["event"]["id"]
+    try:
+        return api.undo({"audit_id": audit_id, "reason": reason})
+    except UnavailableError as error:
+        raise UnavailableError(
+            f"{error} The undo may have happened. It is safe to run `tunecache undo {audit_id}` again."
+        ) from None
+    except PreconditionError:
+        # An earlier attempt may have succeeded, and its response been lost.
+        for event in api.list_audit_events({"namespace": api.namespace}, slow=False)["events"]:
+            details = event["details"]
+            if event["action"] == "undo" and details["audit_id"] == audit_id:
+                namespace = api.get_namespace()
+                return {
+                    **preview,
+                    "version": namespace["version"],
+                    "epoch": namespace["epoch"],
+                    "restored": details["entries"],
+                    "displaced": details["displaced"],
+                    "moved": details["moved"],
+                    "still_invalid": details["still_invalid"],
+                    "dry_run": False,
+                }
         raise

@@ -16,6 +16,8 @@ from tunecache.core.errors import ConnectionClosedError, PreconditionError
 from tunecache.core.keys import XLA
 from tunecache.kinds import registry
 
+_KEY_FIELDS = ("kind", "device", "hlo", "version", "digest")
+
 
 @dataclass(frozen=True, slots=True)
 class Replacement:
@@ -71,9 +73,7 @@ def replace(api: ApiClient, batch: Batch, entries: Sequence[Fields], if_epoch: s
 
 
 def _look_up(api: ApiClient, batch: Batch, entries: Sequence[Fields]) -> LookupResponse:
-    keys = [
-        {name: value for name, value in entry.items() if not name.startswith("result")} for entry in entries
-    ]
+    keys = [{name: entry[name] for name in _KEY_FIELDS if name in entry} for entry in entries]
     body = batches.encode({"keys": keys, "counted": False})
     return api.lookup(Batch(body, batch.start, batch.stop))
 

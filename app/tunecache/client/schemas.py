@@ -5,7 +5,7 @@ loaded. The client rejects a response that lacks a required field of its top-lev
 server gained after its first release must therefore be `NotRequired`.
 """
 
-from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict, final
 
 from tunecache.core.entries import Status
 
@@ -159,6 +159,7 @@ class DirectoryFileJson(TypedDict):
     content_base64: str
 
 
+@final
 class ChangeJson(ResultFields):
     """An entry that was written after the caller's cursor."""
 
@@ -166,6 +167,15 @@ class ChangeJson(ResultFields):
     sequence: int
     preferred: bool
     file: DirectoryFileJson | None
+
+
+@final
+class RemovalJson(TypedDict):
+    """An entry that was invalidated or replaced after the caller's cursor."""
+
+    removed: Literal[True]
+    digest: str
+    path: str | None
 
 
 class ChangesPage(NamespaceState):
@@ -176,7 +186,8 @@ class ChangesPage(NamespaceState):
     cursor: str | None
     more: bool
     toolchain_known: bool
-    results: list[ChangeJson]
+    other_kinds: NotRequired[int]
+    results: list[ChangeJson | RemovalJson]
 
 
 class SnapshotJson(TypedDict):
@@ -327,6 +338,7 @@ class UsageReceipt(TypedDict):
 class AuditEventJson(TypedDict):
     """One administrative action."""
 
+    id: NotRequired[int]
     created_at: str
     namespace: str
     action: str
@@ -339,6 +351,29 @@ class AuditPageJson(PageJson):
     """One page of the audit log, newest first."""
 
     events: list[AuditEventJson]
+
+
+class RestoredGroupJson(TypedDict):
+    """The number of entries of one kind, device and version that an undo brings back."""
+
+    kind: str
+    device: str | None
+    version: int | str | None
+    entries: int
+
+
+class UndoJson(NamespaceJson):
+    """The outcome of an undo, or of its dry run."""
+
+    event: AuditEventJson
+    restored: int
+    restored_version: int
+    groups: list[RestoredGroupJson]
+    device_names: dict[str, str]
+    displaced: int
+    moved: int
+    still_invalid: int
+    dry_run: bool
 
 
 class TokenJson(TypedDict):

@@ -11,7 +11,7 @@ from typing import Self
 from tunecache.client import claims, entries, invalidation
 from tunecache.client.api import ApiClient, Fields
 from tunecache.client.connection import CALL_SECONDS
-from tunecache.client.models import Pulled, Pushed, Written
+from tunecache.client.models import Pulled, Pushed, Undone, Written
 from tunecache.client.transfer.pull import pull_to_path
 from tunecache.client.transfer.push import push_paths
 from tunecache.core.entries import Submission
@@ -65,6 +65,7 @@ class Client:
         result: str | bytes,
         *,
         labels: Mapping[str, str] | None = None,
+        since_epoch: str | None = None,
         if_epoch: str | None = None,
         replace: bool = False,
         reason: str | None = None,
@@ -74,7 +75,12 @@ class Client:
         The first writer wins, so use the result that is returned.
         """
         return self.put_many(
-            [(key, result)], labels=labels, if_epoch=if_epoch, replace=replace, reason=reason
+            [(key, result)],
+            labels=labels,
+            since_epoch=since_epoch,
+            if_epoch=if_epoch,
+            replace=replace,
+            reason=reason,
         )[0]
 
     def put_many(
@@ -82,6 +88,7 @@ class Client:
         results: Mapping[Key, str | bytes] | Iterable[tuple[KeyOrDigest, str | bytes]],
         *,
         labels: Mapping[str, str] | None = None,
+        since_epoch: str | None = None,
         if_epoch: str | None = None,
         replace: bool = False,
         reason: str | None = None,
@@ -98,6 +105,7 @@ class Client:
         pairs = results.items() if isinstance(results, Mapping) else results
         options = {
             "labels": check_labels(labels or {}),
+            "since_epoch": since_epoch,
             "if_epoch": if_epoch,
             "replace": replace,
             "reason": reason,
@@ -124,12 +132,28 @@ class Client:
         current = self._api.get_namespace()["version"] if if_version is None else if_version
         return invalidation.bump(self._api, from_version=current, to=to, reason=reason)["version"]
 
+    def undo(
+        self, audit_id: int | None = None, *, dry_run: bool = False, reason: str | None = None
+    ) -> Undone:
+        """Bring back the entries that a bump or an invalidation removed. The default is the last one."""
+        outcome = invalidation.preview_undo(self._api, audit_id)
+        if not dry_run:
+            outcome = invalidation.undo(self._api, outcome, reason)
+        return Undone(
+            audit_id=outcome["event"]["id"],
+            version=outcome["restored_version"],
+            restored=outcome["restored"],
+            displaced=outcome["displaced"],
+            still_invalid=outcome["still_invalid"],
+        )
+
     def push(
         self,
         *paths: str | os.PathLike[str],
         version: int | None = None,
         toolchain: str | None = None,
         labels: Mapping[str, str] | None = None,
+        since_epoch: str | None = None,
         if_epoch: str | None = None,
         skip_invalid: bool = False,
     ) -> Pushed:
@@ -137,6 +161,7 @@ class Client:
         options = {
             "labels": check_labels(labels or {}),
             "toolchain": check_toolchain(toolchain),
+            "since_epoch": since_epoch,
             "if_epoch": if_epoch,
         }
         report = push_paths(
@@ -153,6 +178,7 @@ class Client:
         kind: str | None = None,
         toolchain: str | None = None,
         snapshot: str | None = None,
+        full: bool = False,
     ) -> Pulled:
         """Download into a results file or a cache directory, as `tunecache pull` does."""
         query = {
@@ -161,6 +187,7 @@ class Client:
             "kind": kind,
             "toolchain": toolchain,
             "snapshot": snapshot,
+            "full": full,
         }
         report = pull_to_path(self._api, Path(path), query, lambda size: None)
         foreign_files = {"foreign_file": len(report["foreign"])} if report.get("foreign") else {}
@@ -168,7 +195,7 @@ class Client:
 
     def _steps(self, key: Key, claim_seconds: float) -> claims.Steps:
         return claims.steps(
-            self._api, key, claim_seconds, lambda result, epoch: self.put(key, result, if_epoch=epoch)
+            self._api, key, claim_seconds, lambda result, epoch: self.put(key, result, since_epoch=epoch)
         )
 
     def _check_key(self, key: KeyOrDigest) -> KeyOrDigest:

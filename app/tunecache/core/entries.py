@@ -2,14 +2,17 @@
 
 import base64
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, get_args
 
 from tunecache.core.keys import XLA, Key, KeyOrDigest
 
-Status = Literal["stored", "exists", "conflict", "replaced"]
+Status = Literal["stored", "exists", "conflict", "replaced", "outdated"]
+
+MAX_CONFLICTS = 8  # At most this many conflicting results are kept for one entry.
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,12 +44,36 @@ def result_fields(value: str | bytes) -> dict[str, str]:
     return {"result_base64": base64.b64encode(value).decode()}
 
 
+class Link(NamedTuple):
+    """A name that a model has for a kernel."""
+
+    role: Literal["op_name", "origin"]
+    name: str
+    position: str  # This is an origin's index into a tuple, such as `{1,2}`, or else empty.
+    model: str
+
+
+@dataclass(frozen=True, slots=True)
+class Metadata:
+    """What a full export holds about an entry besides its key and result. Every part is optional."""
+
+    writer: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    created_at: datetime | None = None
+    toolchains: Sequence[str] = ()
+    conflicts: Sequence["tuple[Result, Metadata]"] = ()
+    links: Sequence[Link] = ()
+    classic_hlo: str | None = None  # If the key's hlo is a fingerprint, this is the HLO text behind it.
+    namespace_version: int | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Submission:
     """A result that a writer submits for a key, or for the digest of an `xla` key."""
 
     key: KeyOrDigest
     result: Result
+    metadata: Metadata | None = None
 
     @property
     def kind(self) -> str:
@@ -71,6 +98,7 @@ class Entry:
     key: Key | None  # This is None while the entry is known only by its digest.
     result: Result
     provenance: Provenance
+    stamped: bool = False  # This is true if the key had no version, and was given that of the namespace.
 
 
 def result_and_provenance_fields(result: Result, provenance: Provenance) -> dict[str, Any]:
@@ -108,7 +136,13 @@ class Outcome:
 
     digest: str
     status: Status
-    winner: Result
+    winner: Result | None  # This can be None only if the submission was outdated.
+
+
+def count_statuses(statuses: Iterable[Status], *, may_be_outdated: bool) -> dict[Status, int]:
+    """Count the outcomes of a write. A caller that gave no `since_epoch` does not expect `outdated`."""
+    counts = Counter(statuses)
+    return {status: counts[status] for status in get_args(Status) if may_be_outdated or status != "outdated"}
 
 
 @dataclass(frozen=True, slots=True)

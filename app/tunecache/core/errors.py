@@ -54,7 +54,7 @@ class PreconditionError(TunecacheError):
 
 
 class SnapshotGoneError(TunecacheError):
-    """The snapshot has expired, or entries were invalidated after it was pinned."""
+    """The snapshot has expired, or some of its entries have been invalidated or replaced."""
 
     status = 410
 

@@ -2,12 +2,14 @@
 
 import secrets
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from tunecache.core.errors import PreconditionError
 
 # The version of a new namespace. Stored keys that came without a version depend on it, so it cannot change.
 FIRST_VERSION = 22
+# Invalidated entries, and the filters that removed them, are kept for this long.
+HISTORY_KEPT_FOR = timedelta(days=7)
 
 
 def new_epoch() -> str:

@@ -2,7 +2,7 @@
 
 import base64
 
-from tunecache.core.entries import Submission
+from tunecache.core.entries import Result, Submission
 from tunecache.core.errors import InvalidInputError
 from tunecache.core.keys import XLA, Key, KeyOrDigest, check_digest
 from tunecache.core.limits import Limits
@@ -34,7 +34,11 @@ def submission_from_fields(
     """Validate the result, which is given as text or in base64, and pair it with its key."""
     if isinstance(key, str) and kind != XLA:
         raise InvalidInputError("only an xla entry can be written by digest. Give the key.")
-    return Submission(key, registry.named(kind).read_result(_decode_result(result, result_base64), limits))
+    return Submission(key, result_from_fields(kind, result, result_base64, limits))
+
+
+def result_from_fields(kind: str, result: str | None, result_base64: str | None, limits: Limits) -> Result:
+    return registry.named(kind).read_result(_decode_result(result, result_base64), limits)
 
 
 def _decode_result(result: str | None, result_base64: str | None) -> str | bytes:

@@ -6,18 +6,20 @@ Each line is one entry, in the form that `POST /entries` takes.
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from tunecache.core import decoding
-from tunecache.core.entries import Submission, result_fields
+from tunecache.core.entries import Metadata, Submission, result_fields
 from tunecache.core.errors import InvalidInputError, TooLargeError, excerpt
 from tunecache.core.json_parsing import parse_json
 from tunecache.core.keys import XLA, KeyOrDigest, parse_version
 from tunecache.core.limits import Limits
 from tunecache.core.lines import Lines
-from tunecache.formats import json_entries
+from tunecache.formats import json_entries, json_metadata
 
-_FIELDS = ("kind", "device", "hlo", "version", "digest", "result", "result_base64")
+_KEY_AND_RESULT_FIELDS = ("kind", "device", "hlo", "version", "digest", "result", "result_base64")
+_FIELDS = (*_KEY_AND_RESULT_FIELDS, *json_metadata.FIELDS)
 _JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"', re.ASCII)
 _ENTRY_START = re.compile(
     rf'\s*\{{(?=[ \t]*"(?:{"|".join(_FIELDS)})")[^\r\n]*?"(?:hlo"\s*:|digest"\s*:\s*"[\w-]{{43}}")', re.ASCII
@@ -25,7 +27,7 @@ _ENTRY_START = re.compile(
 _LINE = re.compile(r"\S[^\r\n]*", re.ASCII)
 
 
-def format_line(key: KeyOrDigest, result: str | bytes) -> bytes:
+def format_line(key: KeyOrDigest, result: str | bytes, metadata: Metadata | None = None) -> bytes:
     """Format one entry as a line."""
     fields: dict[str, object]
     if isinstance(key, str):
@@ -34,7 +36,10 @@ def format_line(key: KeyOrDigest, result: str | bytes) -> bytes:
         fields = {"kind": key.kind, "device": key.device, "hlo": key.hlo}
         if key.version is not None:
             fields["version"] = key.version
-    return json.dumps(fields | result_fields(result)).encode() + b"\n"
+    fields |= result_fields(result)
+    if metadata:
+        fields |= json_metadata.to_fields(metadata)
+    return json.dumps(fields).encode() + b"\n"
 
 
 def is_json(head: bytes) -> bool:
@@ -70,14 +75,14 @@ def _parse(text: str, limits: Limits) -> dict[str, Any]:
         size = len(text.encode())
     except UnicodeEncodeError:
         raise InvalidInputError("the line is not UTF-8. Save the file as UTF-8.") from None
-    # A line holds a key, a result and a few small fields. JSON may need six bytes to escape one.
+    # JSON may need six bytes to escape one byte of a key or a result. Metadata shares this allowance.
     if size > 12 * limits.max_item_bytes + 4096:
         raise TooLargeError(f"the line is {size:,} bytes, more than a key and a result may be.")
     try:
         # When files are concatenated, the byte-order mark of each one ends up at the start of a line.
         fields = parse_json("the line", text.removeprefix("\ufeff"), limits, _describe_error)
     except TooLargeError:
-        fields = None  # An entry is a flat object, so a deeply nested line is malformed, not too large.
+        fields = None  # An entry has few levels, so a deeply nested line is malformed, not too large.
     if not isinstance(fields, dict):
         raise InvalidInputError("the line must be one entry: a JSON object with a key and a result.")
     return fields
@@ -96,10 +101,14 @@ def _submission(fields: dict[str, Any], limits: Limits) -> Submission:
             raise InvalidInputError(
                 f"{excerpt(name)} is not a field of an entry, which has {', '.join(_FIELDS)}."
             )
+        if name in json_metadata.FIELDS:
+            continue
         if not (value is None or isinstance(value, str) or (name == "version" and type(value) is int)):
             expected = "a whole number or a string" if name == "version" else "a string"
             raise InvalidInputError(f"{name} must be {expected}.")
-    kind, device, hlo, version, digest, result, result_base64 = map(fields.get, _FIELDS)
+    kind, device, hlo, version, digest, result, result_base64 = map(fields.get, _KEY_AND_RESULT_FIELDS)
     kind = XLA if kind is None else kind
     key = json_entries.key_from_fields(kind, device, hlo, version and parse_version(version), digest, limits)
-    return json_entries.submission_from_fields(kind, key, result, result_base64, limits)
+    submission = json_entries.submission_from_fields(kind, key, result, result_base64, limits)
+    metadata = json_metadata.from_fields(kind, fields, limits)
+    return replace(submission, metadata=metadata) if metadata else submission

@@ -4,6 +4,7 @@ import time
 
 from tunecache.client import entries
 from tunecache.client.api import ApiClient
+from tunecache.client.older_servers import with_optional_field
 from tunecache.core.keys import Key
 from tunecache.core.statistics import KeyDimensions
 
@@ -20,6 +21,9 @@ class Prefetch:
         self._snapshot = snapshot
         self._query = {**group._asdict(), "snapshot": snapshot, "limit": _PAGE_SIZE}
         self._results: dict[str, str] = {}
+        # These came from lookups and writes. The server lists no removal of an entry that is past the cursor,
+        # so they are kept for one epoch only.
+        self._results_past_cursor: dict[str, str] = {}
         self._cursor: str | None = None
         self.epoch: str | None = None
         while self._fetch_page() and snapshot is not None:
@@ -31,33 +35,44 @@ class Prefetch:
         Under a snapshot only the copy is used, so that all ranks get the same one.
         """
         digest = key.digest
-        if self._snapshot is not None:
-            return self._results.get(digest)
-        if time.monotonic() > self._fresh_until:
+        if self._snapshot is None and time.monotonic() > self._fresh_until:
             self._fetch_page()
-        if digest in self._results:
-            return self._results[digest]
+        result = self._results_past_cursor.get(digest) or self._results.get(digest)
+        if result is not None or self._snapshot is not None:
+            return result
         # The entry may be on a later page, or have just been written. A request costs less than tuning.
         response = self._api.lookup({"keys": [entries.key_fields(key)], "counted": False})
-        self.update(response["epoch"], digest, response["results"][0].get("result"))
-        return self._results.get(digest)
+        result = response["results"][0].get("result")
+        self.update(response["epoch"], digest, result)
+        return result
 
     def update(self, epoch: str | None, digest: str, result: str | None) -> None:
-        """Store a result that the server has just returned. A new epoch discards the copy first."""
+        """Store a result that the server has just returned. After a new epoch, `get` fetches the changes."""
         if epoch != self.epoch and self._snapshot is None:
-            self._results = {}
-            self._cursor = None
-            self.epoch = epoch
-        if result is not None:
-            self._results[digest] = result
+            self._fresh_until = 0.0
+        elif result is not None:
+            self._results_past_cursor[digest] = result
 
     def _fetch_page(self) -> bool:
         """Fetch one page, and return whether there are more."""
         requested_at = time.monotonic()
-        page = self._api.list_changes({**self._query, "cursor": self._cursor})
+        query = {**self._query, "cursor": self._cursor}
+        if self._cursor is None:
+            page = self._api.list_changes(query)
+        else:
+            page = with_optional_field(self._api.list_changes, query, "removals")
+        if page["epoch"] != self.epoch and page["more"] and not page["reset"]:
+            self._cursor = None  # A later page may remove some of the results, so the copy starts again.
+            return self._fetch_page()
+        if page["epoch"] != self.epoch or page["reset"]:
+            self._results_past_cursor = {}
         if page["reset"]:
             self._results = {}
-        self._results.update((change["digest"], change["result"]) for change in page["results"])
+        for change in page["results"]:
+            if "removed" in change:
+                self._results.pop(change["digest"], None)
+            else:
+                self._results[change["digest"]] = change["result"]
         self._cursor = page["cursor"]
         self.epoch = page["epoch"]
         self._fresh_until = requested_at + _FRESH_SECONDS

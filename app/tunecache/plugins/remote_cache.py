@@ -16,7 +16,7 @@ from tunecache.client.jobs import event_log, usage
 from tunecache.client.jobs.event_log import PluginEvent
 from tunecache.client.models import Written
 from tunecache.core.entries import Result, Submission
-from tunecache.core.errors import InvalidInputError, PreconditionError, TunecacheError, UnavailableError
+from tunecache.core.errors import InvalidInputError, TunecacheError, UnavailableError
 from tunecache.core.keys import Key
 from tunecache.core.statistics import KeyDimensions
 from tunecache.plugins import events
@@ -35,7 +35,7 @@ class RemoteCache:
         self._api = ApiClient(config.url, namespace=config.namespace, timeout=config.timeout)
         self._is_enabled = config.reachable
         self._may_write = not config.frozen
-        # Results are uploaded only while the first epoch that was seen is current.
+        # Writes name the first epoch that was seen, so the server refuses what a later change matches.
         self._epoch = config.epoch
         self._prefetches: dict[KeyDimensions, Prefetch] = {}
         self._counted: set[Key] = set()
@@ -121,7 +121,7 @@ class RemoteCache:
         fields = [entries.entry_fields(Submission(key, result)) for key, result in results.items()]
         try:
             self._epoch = self._epoch or entries.create_namespace(self._api)
-            options = {"if_epoch": self._epoch, "labels": self._config.labels}
+            options = {"since_epoch": self._epoch, "labels": self._config.labels}
             receipt = entries.write(self._api, fields, options)
         except UnavailableError:
             raise
@@ -137,15 +137,22 @@ class RemoteCache:
             # outcome.
             self._may_write = False
             if not self._config.event_log:
-                outdated = isinstance(error, PreconditionError)
-                cause = "entries were invalidated after this process began." if outdated else error
-                events.warn(f"{cause} Its new results are not shared.")
+                events.warn(f"{error} Its new results are not shared.")
             return []
+        accepted = []
         for key, written in zip(results, receipt.written, strict=True):
+            if written.status == "outdated":
+                if not self._config.event_log:
+                    events.warn(
+                        "entries were invalidated after this process began. "
+                        "Its matching results are not shared."
+                    )
+                continue
+            accepted.append(written)
             self._record(PluginEvent("shared", key))
             if prefetch := self._prefetches.get(KeyDimensions.of(key)):
                 prefetch.update(receipt.epoch, written.digest, str(written.result))
-        return receipt.written
+        return accepted
 
     def _record(self, event: PluginEvent) -> None:
         if event.key:

@@ -104,10 +104,12 @@ class Backlog:
             return False
         upload = uploads.send(api, batch)
         self.uploaded += upload.shared
-        if upload.status == "outdated" and same_server:
+        if upload.all_outdated and same_server:
             self._drop_as_outdated(batch)
-        elif upload.status == "outdated":
+        elif upload.all_outdated:
             self._drop_if_expired(batch)
+        elif upload.outdated:
+            self.notes.append("dropped some results of an earlier run, since an invalidation matches them.")
         if upload.problem:
             self.notes.append(f"warning: {upload.problem}")
         return upload.shared > 0

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from tunecache.client.api import ApiClient
 from tunecache.client.atomic_files import atomic_write
 from tunecache.client.files import read_whole, write_in_place
-from tunecache.client.schemas import ChangeJson
+from tunecache.client.older_servers import with_optional_field
+from tunecache.client.schemas import ChangeJson, RemovalJson
 from tunecache.kinds.xla.paths import DIRECTORY_FILE, check_served_path
 
 _FORMAT = 1
@@ -64,10 +65,8 @@ class Mirror:
                 self._unfinished = state["unfinished"]
         except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
             pass  # The state is missing or damaged, so the next sync downloads everything.
-
-    @property
-    def epoch(self) -> str | None:
-        return self._cursor and self._cursor.partition(".")[0]
+        # This is the last epoch that was seen. Under a snapshot, the cursor may stay in an earlier one.
+        self.epoch = self._cursor and self._cursor.partition(".")[0]
 
     @property
     def intact(self) -> Mapping[str, PulledFile]:
@@ -151,13 +150,22 @@ class Mirror:
         more = True
         try:
             while more:
-                page = api.list_changes({**query, "cursor": self._cursor})
+                if self._cursor is None:
+                    page = api.list_changes(query)
+                else:
+                    page = with_optional_field(
+                        api.list_changes, {**query, "cursor": self._cursor}, "removals"
+                    )
                 unsaved |= page["reset"] or page["cursor"] != self._cursor
                 if page["reset"]:
                     self._files = {}
                     self._cursor = None
                 for change in page["results"]:
-                    self._apply(change)
+                    if "removed" in change:
+                        self._forget(change)
+                    else:
+                        self._apply(change)
+                self.epoch = page["epoch"]
                 self._cursor = page["cursor"]
                 more = page["more"]
                 self._unfinished = more and query["snapshot"] is None
@@ -168,6 +176,12 @@ class Mirror:
         finally:
             if unsaved:
                 self._save()
+
+    def _forget(self, removal: RemovalJson) -> None:
+        """Forget a removed entry's file. The sync deletes it at the end, unless a variant replaces it."""
+        name = removal["path"]
+        if name in self._files and self._files[name].digest == removal["digest"]:
+            del self._files[name]
 
     def _apply(self, change: ChangeJson) -> None:
         if change["file"] is None:
@@ -180,7 +194,7 @@ class Mirror:
         )
         if name in self._files and self._files[name][:2] > file[:2]:
             return
-        # After a change of epoch most files are unchanged. Their bytes are compared, since the checksum is
+        # After a reset most files are unchanged. Their bytes are compared, since the checksum is
         # too weak to rely on.
         path = f"{self.directory}/{name}"
         if name not in self._on_disk or read_whole(path) != content:

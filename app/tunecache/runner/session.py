@@ -227,7 +227,7 @@ class RunSession:
         self._reachable = True
         with self._warn_on_failure("New results will be uploaded on a later run."):
             upload = uploads.send(self._api(), batch)
-            if upload.status == "outdated":
+            if upload.all_outdated:
                 batch.delete()
             if upload.problem:
                 self._log(f"{'error' if self._options.strict else 'warning'}: {upload.problem}")

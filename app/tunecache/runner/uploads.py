@@ -6,7 +6,7 @@ from typing import Literal
 
 from tunecache.client import entries
 from tunecache.client.api import ApiClient, Fields
-from tunecache.core.errors import GatewayError, InvalidInputError, PreconditionError, TunecacheError
+from tunecache.core.errors import GatewayError, InvalidInputError, TunecacheError
 from tunecache.runner import uptime
 from tunecache.runner.outbox import Job, WaitingBatch
 
@@ -20,6 +20,9 @@ class Upload:
 
     status: Literal["shared", "outdated", "read-only"] = "shared"
     shared: int = 0
+    # This is true if the server took none of the results, which is also what another server would do.
+    all_outdated: bool = False
+    outdated: int = 0
     # The server refused these results, so they are deleted.
     refused: list[TunecacheError] = field(default_factory=list)
     # These results are too large for a proxy, so they are kept.
@@ -45,18 +48,20 @@ class Upload:
 def send(api: ApiClient, batch: WaitingBatch) -> Upload:
     """Upload a batch. If this raises an error, the batch's file stays as it was.
 
-    A batch that is outdated is not deleted here, since it may belong to another server.
+    A batch that is all outdated is not deleted here, since it may belong to another server.
     """
     if api.is_read_only():
         batch.delete()
         return Upload("read-only")
     upload = Upload()
-    try:
-        job = replace(batch.job, epoch=_epoch_of(batch.job, api), epoch_confirmed=True)
-        options = {"if_epoch": job.epoch, "labels": job.labels, "toolchain": job.toolchain}
+    job = replace(batch.job, epoch=_epoch_of(batch.job, api), epoch_confirmed=True)
+    if job.epoch is not None:
+        options = {"since_epoch": job.epoch, "labels": job.labels, "toolchain": job.toolchain}
         _write_or_bisect(api, batch.entries, options, upload)
-    except PreconditionError:
-        return Upload("outdated")
+    if job.epoch is None or upload.outdated == len(batch.entries):
+        return Upload("outdated", outdated=len(batch.entries), all_outdated=True)
+    if upload.outdated:
+        upload.status = "outdated"
     if upload.blocked:
         replace(batch, job=job, entries=upload.blocked).save()
     else:
@@ -67,8 +72,11 @@ def send(api: ApiClient, batch: WaitingBatch) -> Upload:
 def _write_or_bisect(api: ApiClient, results: Sequence[Fields], options: Fields, upload: Upload) -> None:
     """Write `results`. A write is all or nothing, so a refused one is bisected to find the bad entries."""
     try:
-        entries.write(api, results, options)
-        upload.shared += len(results)
+        outdated = sum(
+            written.status == "outdated" for written in entries.write(api, results, options).written
+        )
+        upload.outdated += outdated
+        upload.shared += len(results) - outdated
         return
     except (InvalidInputError, GatewayError) as error:
         if isinstance(error, GatewayError) and error.status != _CONTENT_TOO_LARGE:
@@ -79,7 +87,7 @@ def _write_or_bisect(api: ApiClient, results: Sequence[Fields], options: Fields,
         _write_or_bisect(api, results[:middle], options, upload)
         _write_or_bisect(api, results[middle:], options, upload)
         return
-    if not (upload.shared or upload.refused or upload.blocked):
+    if not (upload.shared or upload.outdated or upload.refused or upload.blocked):
         entries.write(api, [], options)  # If this fails too, the entry is not the cause.
     if isinstance(refusal, GatewayError):
         upload.blocked += results
@@ -87,10 +95,11 @@ def _write_or_bisect(api: ApiClient, results: Sequence[Fields], options: Fields,
         upload.refused.append(refusal)
 
 
-def _epoch_of(job: Job, api: ApiClient) -> str:
-    """Return the epoch in which a job ran.
+def _epoch_of(job: Job, api: ApiClient) -> str | None:
+    """Return the epoch in which a job began or an earlier one, or None if no such epoch is known.
 
     If the job could not ask the server, that is the current epoch, provided that it began before the job did.
+    Otherwise it is the last epoch that the machine had seen.
     """
     if job.epoch and job.epoch_confirmed:
         return job.epoch
@@ -107,4 +116,4 @@ def _epoch_of(job: Job, api: ApiClient) -> str:
         or (job_age is not None and epoch_age > job_age + _CLOCK_MARGIN_SECONDS)
     ):
         return str(current["epoch"])
-    raise PreconditionError("entries may have been invalidated after the job began.")
+    return job.epoch

@@ -18,6 +18,7 @@ from tunecache.service.entries.conflicts import ConflictService
 from tunecache.service.entries.invalidation import InvalidationService
 from tunecache.service.entries.listing import ListingService
 from tunecache.service.entries.reads import ReadService
+from tunecache.service.entries.undo import UndoService
 from tunecache.service.entries.writes import WriteService
 from tunecache.service.explain import indexer
 from tunecache.service.explain.explanations import ExplainService
@@ -62,6 +63,7 @@ class Replica:
     writes: WriteService
     listing: ListingService
     invalidation: InvalidationService
+    undo: UndoService
     conflicts: ConflictService
     claims: ClaimService
 
@@ -115,6 +117,7 @@ async def open_replica(settings: Settings) -> AsyncIterator[Replica]:
             writes=WriteService(database, coherence, recorder, settings),
             listing=ListingService(database),
             invalidation=InvalidationService(database, coherence),
+            undo=UndoService(database, coherence),
             conflicts=ConflictService(coherence, recorder),
             claims=ClaimService(database, reads),
             changes=ChangeService(database),

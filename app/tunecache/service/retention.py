@@ -3,10 +3,10 @@
 import logging
 from datetime import UTC, datetime
 
+from tunecache.core.namespaces import HISTORY_KEPT_FOR
 from tunecache.service.namespaces import require_namespace
 from tunecache.service.statistics import misses, rollups, usage
 from tunecache.service.sync import snapshots
-from tunecache.service.sync.exports import INVALIDATED_KEPT_FOR
 from tunecache.store.bulk import delete_batch
 from tunecache.store.database import Database
 from tunecache.store.queries import namespaces, retention
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 async def purge_entries(database: Database) -> bool:
     """Delete one batch of invalidated entries from each namespace, and return whether more may remain."""
-    before = datetime.now(UTC) - INVALIDATED_KEPT_FOR
+    before = datetime.now(UTC) - HISTORY_KEPT_FOR
     async with database.connect() as connection:
         namespace_names = await retention.namespaces_to_purge(connection, before)
     for namespace_name in namespace_names:

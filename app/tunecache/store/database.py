@@ -65,9 +65,9 @@ class Database:
             await connection.exec_driver_sql("BEGIN IMMEDIATE" if self.embedded else _COMMIT_DURABLY)
             yield connection
 
-    def snapshot(self) -> AbstractAsyncContextManager[AsyncConnection]:
-        """Open a consistent view of the database, for a few short statements."""
-        return self._snapshot(self._request_pool, READ_SECONDS)
+    def snapshot(self, seconds: float = READ_SECONDS) -> AbstractAsyncContextManager[AsyncConnection]:
+        """Open a consistent view of the database."""
+        return self._snapshot(self._request_pool, seconds)
 
     def export_snapshot(self) -> AbstractAsyncContextManager[AsyncConnection]:
         """Open a consistent view with no timeout, for an export. Wrap each step in `deadline`."""

@@ -17,6 +17,7 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    false,
     text,
 )
 from sqlalchemy.dialects.postgresql import JSONB
@@ -102,6 +103,10 @@ entries = Table(
     Column("labels", _Json, nullable=False),
     Column("created_at", UtcTime, nullable=False),
     Column("invalidated_at", UtcTime),  # A bump does not set this, because it updates no entry.
+    # Each removal takes a sequence number of its own, so that it has a place among the changes.
+    Column("removal_sequence", BigInteger),
+    # This is true if the key had no version, and was given that of the namespace.
+    Column("stamped", Boolean, nullable=False, server_default=false()),
     Index(
         "ix_entries_digest", "digest", "generation", unique=True, **_partial_index("invalidated_at IS NULL")
     ),
@@ -109,6 +114,12 @@ entries = Table(
     Index("ix_entries_key_sequence", "key_sequence", **_partial_index("key_sequence IS NOT NULL")),
     Index("ix_entries_invalidated_at", "invalidated_at", **_partial_index("invalidated_at IS NOT NULL")),
     Index("ix_entries_invalidated_digest", "digest", **_partial_index("invalidated_at IS NOT NULL")),
+    Index(
+        "ix_entries_removal",
+        "generation",
+        "removal_sequence",
+        **_partial_index("removal_sequence IS NOT NULL"),
+    ),
 )
 
 # Triggers on `entries` maintain the next two tables, which count the entries not marked as invalidated.
@@ -165,7 +176,7 @@ devices = Table(
     Column("name", Text, primary_key=True),
 )
 
-# One row for each bump, invalidation and replacement.
+# One row for each change that ended an epoch. See queries/history.py.
 invalidations = Table(
     "invalidations",
     metadata,
@@ -177,6 +188,22 @@ invalidations = Table(
     Column("actor", Text, nullable=False),
     Column("reason", Text),
     Column("created_at", UtcTime, nullable=False),
+    Column("ended_epoch", Text, index=True),
+    Column("entry_filter", _Json),
+    Column("undone", Boolean, nullable=False, server_default=false()),
+    Column("purged", Boolean, nullable=False, server_default=false()),
+    Index(
+        "ix_invalidations_unfiltered", "namespace_id", "sequence", **_partial_index("entry_filter IS NULL")
+    ),
+)
+
+# Indexes the filters of `invalidations`. See core/facets.py.
+invalidation_facets = Table(
+    "invalidation_facets",
+    metadata,
+    Column("namespace_id", Integer, primary_key=True),
+    *_key_columns("facet"),
+    Column("sequence", BigInteger, primary_key=True),
 )
 
 # Holds each distinct hlo of a namespace's classic entries and links. The id is a hash of the namespace and

@@ -15,8 +15,11 @@ def test_every_data_route_needs_the_token():
                     response = anonymous.request(method, url, headers={"Authorization": header})
                     assert response.status_code == (200 if path.endswith("z") else 401), (method, path)
                 assert server.http.request(method, url).status_code in (200, 404, 422)
-        # Only the request with the token bumped it.
-        assert server.namespace("default").get()["version"] == 23
+        # Only the request with the token bumped it, and then undid the bump.
+        assert [event["action"] for event in server.http.get("/v1/audit").json()["events"]] == [
+            "undo",
+            "bump",
+        ]
         assert "TUNECACHE_TOKEN" in run("ls", url=server.url, status=1).stderr
         assert "secret" not in server.log()
 

@@ -2,20 +2,11 @@
 
 import time
 
+from tests.support.follower import follow
 from tests.support.processes import wait_until
 from tests.support.samples import H100, entry, fingerprint_entry, gemm
 from tests.support.server import Server
 from tunecache.core.keys import Key
-
-
-def follow(ns, cursor=None, **params):
-    """Return every change after `cursor`, the cursor after them, and whether the server sent a reset."""
-    changes, resets, more = [], [], True
-    while more:
-        page = ns.get("changes", **params, **({"cursor": cursor} if cursor else {}))
-        changes, cursor, more = changes + page["results"], page["cursor"], page["more"]
-        resets.append(page["reset"])
-    return changes, cursor, any(resets)
 
 
 def claim(ns, *names, seconds=60, **fields):
@@ -77,19 +68,6 @@ def test_snapshot_is_unaffected_by_later_writes(ns):
     assert ns.export()[1]["entries"] == 5
     ahead = follow(ns)[1]
     assert follow(ns, ahead, snapshot=pinned["name"])[2] is True
-
-
-def test_snapshot_is_gone_after_an_epoch_change(ns):
-    ns.get("export", 404, snapshot="job")
-    assert ns.post("snapshots", name="empty")["epoch"] is None
-    ns.write(entry("a"), entry("b", device="other"))
-    assert ns.export(snapshot="empty")[1]["entries"] == 0
-    ns.post("snapshots", name="job")
-    ns.post("invalidate", device="other")
-    for name in ("empty", "job"):
-        ns.post("snapshots", 410, name=name)
-        ns.get("export", 410, snapshot=name)
-        ns.get("changes", 410, snapshot=name)
 
 
 def test_snapshot_expires():

@@ -26,11 +26,11 @@ def lines(ns, **params):
     return [json.loads(line) for line in ns.export(format="jsonl", **params)[0].splitlines()]
 
 
-def test_bump_is_undone_for_every_kind(server, tmp_path):
+def test_invalidated_entries_of_every_kind_can_be_pulled_and_pushed_again(server, tmp_path):
     ns, file = server.namespace(), tmp_path / "undo.jsonl"
     ns.write(*EVERY_KIND)
     results, directory = ns.results(*EVERY_KIND), ns.export(format="directory")[0]
-    assert "--invalidated FILE.jsonl" in ns.cli("bump", "--yes").stderr
+    assert "tunecache undo" in ns.cli("bump", "--yes").stderr
     assert set(ns.results(*EVERY_KIND)) == {None}
     pulled = ns.cli("pull", "--invalidated", file)
     assert ("Pulled 10 entries" in pulled.stdout, pulled.stderr) == (True, "")

@@ -52,7 +52,7 @@ def test_both_clients_have_the_same_methods():
     assert (
         blocking
         == awaited
-        == {"get", "get_many", "put", "put_many", "get_or_tune", "bump", "push", "pull", "close"}
+        == {"get", "get_many", "put", "put_many", "get_or_tune", "bump", "undo", "push", "pull", "close"}
     )
     assert all(inspect.iscoroutinefunction(getattr(AsyncClient, name)) for name in awaited)
 

@@ -1,14 +1,18 @@
 """Short fault-injection runs against real replicas: one unmodified, and one for each planted bug."""
 
 import sys
+from contextlib import closing
 
 import pytest
 
-from tests.faults import faults, report
-from tests.faults.checker import NOT_STALE, ONE_WINNER, VERSION
+from tests.faults import episode_checker, faults, report
+from tests.faults.checker import NOT_STALE, ONE_WINNER, VERSION, check
+from tests.faults.episodes import Episode
+from tests.faults.recorder import Recorder
 from tests.faults.run import run
 from tests.faults.workload import NAMESPACES
 from tests.support.processes import ROOT
+from tests.support.server import Server
 
 
 def test_no_fault_breaks_a_rule():
@@ -27,7 +31,7 @@ def test_no_fault_breaks_a_rule():
 )
 def test_planted_bug_is_caught(bug, fault, rules):
     command = (sys.executable, ROOT / "tests/faults/planted.py", bug)
-    done = run(seed=1, operations=0, faults=[fault], command=command)
+    done = run(seed=1, operations=0, faults=[fault], command=command, concurrent_episodes=0)
     # Which rules the random traffic breaks depends on timing, so only the fault's scripted calls count.
     broken = {
         violation.rule
@@ -35,3 +39,24 @@ def test_planted_bug_is_caught(bug, fault, rules):
         if all(call.namespace not in NAMESPACES for call in violation.proof.values())
     }
     assert broken == rules, report.render(done)
+
+
+@pytest.mark.parametrize(
+    ("bug", "rule"),
+    [
+        ("late_write_is_stored", episode_checker.LATE_WRITE),
+        ("late_write_is_always_refused", episode_checker.UNRELATED_WRITE),
+        ("removals_are_not_listed", episode_checker.FOLLOWER),
+        ("next_variant_is_not_sent", episode_checker.FOLLOWER),
+        ("any_change_resets_a_follower", episode_checker.CURSOR),
+        ("undo_drops_labels", episode_checker.UNDO),
+        ("undo_drops_newer_winners", episode_checker.UNDO),
+        ("undo_revives_invalidated_entries", episode_checker.UNDO),
+    ],
+    ids=lambda value: "" if " " in value else value,
+)
+def test_planted_bug_is_caught_in_one_episode(bug, rule):
+    command = (sys.executable, ROOT / "tests/faults/planted.py", bug)
+    with Server(command=command, admin_token="secret") as server, closing(Recorder()) as recorder:
+        Episode(recorder, [server], "planted").run()
+    assert {violation.rule for violation in check(recorder.history)} == {rule}

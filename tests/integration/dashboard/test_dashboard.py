@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from tests.support.browser import PHONE, chromium, visiting
 from tests.support.processes import Process, needs, wait_until
 from tests.support.samples import CLASSIC, FINGERPRINT, H100, entry, gemm, json_entry
-from tests.support.server import COMMAND, Server, environment, run
+from tests.support.server import COMMAND, Server, bearer, environment, run
 
 pytestmark = needs("chromium")
 
@@ -136,6 +136,41 @@ def test_search_and_promotion_work_by_keyboard_alone(browser, filled):
         assert ns.results(entry("100%_odd")) == [gemm(2)]
         tab_to(page.get_by_role("link", name="Audit log")).press("Enter")
         expect(page.locator("tbody tr").first).to_contain_text("it is faster")
+
+
+@pytest.mark.parametrize("device", [{}, PHONE], ids=["desktop", "phone"])
+def test_undo_is_previewed_and_confirmed_from_the_audit_log(browser, filled, device):
+    ns = filled.namespace()
+    ns.write(entry("a", device=MARKUP), entry("b"))
+    ns.post("bump", reason=MARKUP)
+    ns.write(entry("b", 2))
+    with signed_in(browser, filled, **device) as page:
+        page.goto("/audit")
+        page.get_by_role("link", name="Undo change").first.click()
+        expect(page.get_by_role("heading", name="2 entries will come back")).to_be_visible()
+        expect(page.get_by_text("1 entry written since then will give way")).to_be_visible()
+        assert page.locator("#planted").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth <= window.innerWidth")
+        assert ns.results(entry("b")) == [gemm(2)]
+        page.get_by_label("Reason").fill("a mistake")
+        page.get_by_role("button", name="Undo the bump").click()
+        expect(page.locator("tbody tr").first).to_contain_text("which brought back 2 entries")
+        expect(page.locator("tbody tr").nth(1)).to_contain_text("Undone")
+        assert ns.results(entry("b")) == [gemm(1)]
+        page.goto(f"/?namespace={ns.name}")
+        expect(page.locator(".marks")).to_contain_text("Undo")
+
+
+def test_undo_page_and_form_need_an_admin_of_the_namespace_and_our_own_page(filled):
+    ns = filled.namespace()
+    ns.write(entry("a"))
+    ns.post("bump")
+    path = f"/audit/{ns.post('undo', dry_run=True)['event']['id']}/undo?namespace={ns.name}"
+    for token in (filled.new_token("write"), filled.new_token("admin", "default")):
+        for method in ("GET", "POST"):
+            assert filled.http.request(method, path, headers=bearer(token)).status_code == 403
+    assert filled.http.post(path, headers={"Sec-Fetch-Site": "same-site"}).status_code == 403
+    assert ns.results(entry("a")) == [None]
 
 
 def test_reader_is_offered_no_change_and_can_sign_out(browser, filled):

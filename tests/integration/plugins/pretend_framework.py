@@ -63,6 +63,9 @@ def run_step(step):
             subprocess.run(
                 [sys.executable, "-m", "tunecache", "bump", "--yes"], check=True, capture_output=True
             )
+        case ["invalidate", kernel]:
+            command = ["invalidate", f"--digest={key(kernel).digest}", "--yes"]
+            subprocess.run([sys.executable, "-m", "tunecache", *command], check=True, capture_output=True)
         case ["wait"]:
             print("waiting", flush=True)
             input()

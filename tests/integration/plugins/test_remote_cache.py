@@ -104,8 +104,24 @@ def test_bump_reaches_a_running_process_which_then_shares_nothing(ns, trigger):
     results, warnings = run_standalone(ns, *steps)
     assert ("64" in results, results[-1], stored(ns)) == (True, "None", {})
     assert warnings == [
-        "tunecache: entries were invalidated after this process began. Its new results are not shared."
+        "tunecache: entries were invalidated after this process began. Its matching results are not shared."
     ]
+
+
+def test_invalidation_costs_a_running_process_only_the_entries_that_it_matches(ns):
+    ns.write(*(entry(f"kernel {number}") for number in range(50)))
+    steps = ["set:_FRESH_SECONDS:0", "get:kernel 0", "put:own:16", "invalidate:kernel 0", "invalidate:own"]
+    steps += ["get:kernel 0", "get:kernel 1", "get:own", "put:kernel 0:32", "put:new:32"]
+    results, warnings = run_standalone(ns, *steps)
+    assert (results, len(warnings)) == (["64", "None", "64", "None"], 1)
+    assert (stored(ns).keys() & {"kernel 0", "own", "new"}, ns.get("stats")["pulled"]) == ({"new"}, 50)
+
+
+def test_removal_reaches_a_process_that_has_fetched_only_some_pages(ns):
+    ns.write(*(entry(f"kernel {number}") for number in range(9)))
+    steps = ["set:_PAGE_SIZE:2", "set:_FRESH_SECONDS:600", "get:kernel 0", "get:kernel 8"]
+    steps += ["invalidate:kernel 0", "invalidate:kernel 8", "get:another", "get:kernel 0", "get:kernel 8"]
+    assert run_standalone(ns, *steps)[0] == ["64", "64", "None", "None", "None"]
 
 
 def test_loser_gets_the_winner_from_then_on(ns):

@@ -1,7 +1,10 @@
-"""No page or list scans the entries."""
+"""No page, list, write or sync scans the entries or the history of invalidations."""
+
+import hashlib
+from functools import partial
 
 from tests.support.processes import sql, wait_until
-from tests.support.samples import entry
+from tests.support.samples import entry, fingerprint_entry, gemm
 from tests.support.server import Server
 from tunecache.core.statistics import COUNTS
 
@@ -31,8 +34,26 @@ FROM (VALUES (60, 2880), (3600, 720), (86400, 30)) AS kept (seconds, rows), gene
 """
 ROWS_READ = """
 SELECT sum(pg_stat_get_tuples_returned(oid)) FROM pg_class
-WHERE oid = 'entries'::regclass
-   OR oid IN (SELECT indexrelid FROM pg_index WHERE indrelid = 'entries'::regclass)
+WHERE oid = ANY($1::text[]::regclass[])
+   OR oid IN (SELECT indexrelid FROM pg_index WHERE indrelid = ANY($1::text[]::regclass[]))
+"""
+# These are 10,000 invalidations, each of one digest or one job, and each with an entry that it removed.
+FILL_HISTORY = """
+WITH changes AS (
+    INSERT INTO invalidations (namespace_id, sequence, action, version, entries, actor, created_at,
+                               ended_epoch, entry_filter)
+    SELECT 1, 100000 + 2 * n, 'invalidate', 22, 1, 'test', now(), md5(n::text),
+           CASE WHEN n % 2 = 0 THEN '{}'
+           ELSE jsonb_build_object('labels', jsonb_build_object('job', n::text)) END
+    FROM generate_series(1, 10000) AS n
+), removals AS (
+    UPDATE entries SET invalidated_at = now(), removal_sequence = 100000 + 2 * sequence - 1
+    WHERE sequence <= 10000
+)
+INSERT INTO invalidation_facets
+SELECT 1, CASE WHEN n % 2 = 0 THEN 'digest ' || lpad(n::text, 43, 'd') ELSE 'label job=' || n END,
+       100000 + 2 * n
+FROM generate_series(1, 10000) AS n
 """
 API = "/v1/namespaces/default"
 FILTERS = [
@@ -76,6 +97,14 @@ READS = [
 ]
 
 
+def count_rows_read(url, *tables):
+    # A backend reports its counts when it ends.
+    others = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+    ending = [row[0] for row in sql(url, f"SELECT pid, pg_terminate_backend(pid) {others}")]
+    wait_until(lambda: not sql(url, f"SELECT 1 {others} AND pid = ANY($1)", ending), "them to end")
+    return sql(url, ROWS_READ, tables)[0][0]
+
+
 def test_no_page_or_list_scans_the_entries(postgres):
     with Server(database_url=(url := postgres.new_database())) as server:
         sql(url, "ALTER TABLE entries SET (autovacuum_enabled = off)")
@@ -91,16 +120,10 @@ def test_no_page_or_list_scans_the_entries(postgres):
             kernels=[{"hlo": f"hlo {ENTRIES - n}", "op_names": ["a/b"]} for n in range(99)],
         )
         # Otherwise the indexer's background reads would be counted.
-        sql(url, "UPDATE signed_up_to SET sequence = $1", ENTRIES)
+        sql(url, "UPDATE signed_up_to SET sequence = (SELECT sequence FROM namespaces)")
         sql(url, "VACUUM ANALYZE")
 
-        def rows_read():
-            # A backend reports its counts when it ends.
-            others = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
-            ending = [row[0] for row in sql(url, f"SELECT pid, pg_terminate_backend(pid) {others}")]
-            wait_until(lambda: not sql(url, f"SELECT 1 {others} AND pid = ANY($1)", ending), "them to end")
-            return sql(url, ROWS_READ)[0][0]
-
+        rows_read = partial(count_rows_read, url, "entries")
         before = rows_read()
         ns.results(*(entry(ENTRIES - number) for number in range(300)))
         assert ns.get("stats", since="2001-01-01")["reasons"]["other_device"] == 300 + 300
@@ -114,3 +137,33 @@ def test_no_page_or_list_scans_the_entries(postgres):
         before = rows_read()
         ns.post("invalidate", writer="none", dry_run=True)
         assert rows_read() - before >= ENTRIES  # This shows that the measurement detects a scan.
+
+
+def test_late_writes_and_syncs_read_few_rows_after_10000_invalidations(postgres):
+    with Server(database_url=(url := postgres.new_database())) as server:
+        sql(url, FILL, 100_000)
+        sql(url, FILL_HISTORY)
+        sql(url, "UPDATE namespaces SET sequence = 120000")
+        sql(
+            url,
+            "INSERT INTO signed_up_to VALUES (1, 999999)",
+        )
+        sql(url, "VACUUM ANALYZE")
+        ns = server.namespace("default")
+        written = ns.write(fingerprint_entry(1, version="old"), fingerprint_entry(1))
+        cursor = f"{written['epoch']}.120002"
+        ns.post("snapshots", name="job")
+        first_epoch = hashlib.md5(b"1").hexdigest()
+        by_digest = [{"digest": f"{number:d>43}", "result": gemm(1)} for number in (9998, 20_000)]
+        rows_read = partial(count_rows_read, url, "entries", "invalidations", "invalidation_facets")
+
+        before = rows_read()
+        ns.post("invalidate", digests=[f"{50_000:d>43}", written["results"][1]["digest"]])
+        changes = ns.request("GET", "changes", params={"cursor": cursor, "removals": True})
+        assert ["removed" in change for change in changes.json()["results"]] == [True, True, False]
+        assert len(changes.content) < 10_000
+        assert ns.get("changes", snapshot="job", kind="triton")["results"] == []
+        assert ns.statuses(*by_digest, since_epoch=first_epoch) == ["outdated", "exists"]
+        assert ns.statuses(entry("new"), since_epoch=first_epoch, labels={"job": "77"}) == ["outdated"]
+        assert ns.statuses(entry("new"), since_epoch=first_epoch, labels={"job": "78"}) == ["stored"]
+        assert rows_read() - before < 200

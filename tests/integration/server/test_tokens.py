@@ -18,9 +18,10 @@ OPEN = {"/healthz", "/readyz", "/docs", "/static/{path:path}", "/sign-in", "/sig
 NEEDS = {
     "write": {"POST /entries", "POST /import", "POST /release", "POST /links"},
     "admin": {
-        *("POST /bump", "POST /invalidate", "POST /promote", "GET /v1/audit"),
+        *("POST /bump", "POST /invalidate", "POST /promote", "POST /undo", "GET /v1/audit"),
         *("GET /v1/tokens", "POST /v1/tokens", "POST /v1/tokens/{name}/revoke"),
         *("GET /audit", "POST /entries/{digest}/promote"),
+        *("GET /audit/{audit_id}/undo", "POST /audit/{audit_id}/undo"),
     },
 }
 ROLES = ["read", "write", "admin"]
@@ -45,7 +46,9 @@ def test_every_route_and_page_admits_exactly_the_right_callers(authenticated):
 
     with httpx.Client(base_url=server.url) as client:
         for method, path in api + pages:
-            url = path.replace(":path", "").format(ns=ns.name, digest=digest, name="nobody", path="icon.svg")
+            url = path.replace(":path", "").format(
+                ns=ns.name, digest=digest, name="nobody", audit_id=99999, path="icon.svg"
+            )
             is_page = (method, path) in pages
 
             def status(headers, method=method, url=url, query={"namespace": ns.name} if is_page else {}):
@@ -70,7 +73,9 @@ def test_every_route_and_page_admits_exactly_the_right_callers(authenticated):
             for role, token in holders.items():
                 allowed = ROLES.index(role) >= ROLES.index(needed)
                 assert status(bearer(token)) in ((200, 404, 422) if allowed else (403,)), (name, role)
-    assert ns.get()["version"] == 23  # Only the admin's request bumped it.
+    events = server.http.get("/v1/audit", params={"namespace": ns.name}).json()["events"]
+    changes = [(event["action"], event["actor"]) for event in events if "token" not in event["action"]]
+    assert changes == [(action, holders["admin"]["name"]) for action in ("undo", "bump")]
 
 
 def test_token_of_one_namespace_sees_and_changes_nothing_of_another(authenticated):

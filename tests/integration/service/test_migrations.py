@@ -7,45 +7,58 @@ import pytest
 from alembic import command
 from sqlalchemy import JSON, DateTime, LargeBinary, MetaData
 
-from tests.support.inside import keys, write
+from tests.support.inside import invalidate, keys, write
 from tests.support.samples import FIXTURES, gemm
 from tunecache.core.entries import EntryFilter
+from tunecache.core.errors import PreconditionError, SnapshotGoneError
+from tunecache.core.keys import Key
 from tunecache.service.entries.listing import PageRequest
 from tunecache.service.migrations import migrate
 from tunecache.service.replica import open_replica
 from tunecache.service.statistics import query
+from tunecache.service.sync.changes import ChangesRequest, Cursor
 from tunecache.store.database import Database
 
 pytestmark = pytest.mark.anyio
 
 
 def load(connection, tables):
-    """Insert saved rows, with every timestamp set to now so that nothing is purged."""
+    """Insert saved rows. Their times are moved up to the present, in order, so that nothing is purged."""
+    times = [row["created_at"] for rows in tables.values() for row in rows if "created_at" in row]
+    age = datetime.now() - datetime.fromisoformat(max(times))
+
+    def move(saved):
+        return (datetime.fromisoformat(saved) + age).astimezone(UTC)
 
     def value(column, saved):
-        readers = {JSON: json.loads, LargeBinary: bytes.fromhex, DateTime: lambda _: datetime.now(UTC)}
+        readers = {JSON: json.loads, LargeBinary: bytes.fromhex, DateTime: move}
         read = next((read for type, read in readers.items() if isinstance(column.type, type)), None)
         return read(saved) if read and saved is not None else saved
 
     (metadata := MetaData()).reflect(connection)
     for name, rows in tables.items():
         table = metadata.tables[name]
+        if name == "audit":  # The database must assign these ids, or its next one would be taken.
+            rows = [{column: saved for column, saved in row.items() if column != "id"} for row in rows]
         connection.execute(table.delete())
         connection.execute(
             table.insert(), [{c: value(table.c[c], saved) for c, saved in row.items()} for row in rows]
         )
 
 
-async def test_first_release_keeps_its_entries_history_and_usage(settings, monkeypatch):
+async def create_old_database(settings, monkeypatch, revision):
     upgrade = command.upgrade
     with monkeypatch.context() as patch:
-        patch.setattr(command, "upgrade", lambda config, _: upgrade(config, "0001"))
+        patch.setattr(command, "upgrade", lambda config, _: upgrade(config, revision))
         await migrate(settings)
     database = Database(settings.database_url)
     async with database.transaction() as connection:
-        await connection.run_sync(load, json.loads((FIXTURES / "database-0001.json").read_text()))
+        await connection.run_sync(load, json.loads((FIXTURES / f"database-{revision}.json").read_text()))
     await database.close()
 
+
+async def test_first_release_keeps_its_entries_history_and_usage(settings, monkeypatch):
+    await create_old_database(settings, monkeypatch, "0001")
     await migrate(settings)
     async with open_replica(settings) as replica:
 
@@ -61,7 +74,7 @@ async def test_first_release_keeps_its_entries_history_and_usage(settings, monke
         assert len(await listed("other", writer="admin")) == 1
         assert [conflicts[0].result.text for _, conflicts in await listed(has_conflicts=True)] == [gemm(2)]
         events, _ = await replica.audit.page("default", before=None, limit=10)
-        assert [(event.action, event.reason, event.details) for event in events] == [
+        assert [(event.action, event.reason, event.details) for event in events.values()] == [
             ("invalidate", None, {"version": 23, "entries": 1}),
             ("bump", "a new driver", {"version": 23, "entries": None}),
         ]
@@ -70,3 +83,43 @@ async def test_first_release_keeps_its_entries_history_and_usage(settings, monke
         assert (total.hits, total.misses) == (3, 1)
         await replica.writes.store("default", write(keys(["new"])))
         assert sum((await replica.listing.inventory("default")).entries.values()) == 4
+
+
+async def test_changes_from_before_the_history_match_everything_and_can_be_undone(settings, monkeypatch):
+    await create_old_database(settings, monkeypatch, "0003")
+    await migrate(settings)
+    snapshots = json.loads((FIXTURES / "database-0003.json").read_text())["snapshots"]
+    epochs = {snapshot["name"]: snapshot["epoch"] for snapshot in snapshots}
+    wanted = [Key("gpu", "hlo bumped", None), Key("old gpu", "hlo invalidated", 45), *keys(["kept"])]
+    async with open_replica(settings) as replica:
+
+        async def hits():
+            lookup = await replica.reads.lookup("default", wanted)
+            return [digest in lookup.hits for digest in lookup.digests]
+
+        async def status_of_write_since(name):
+            receipt = await replica.writes.store("default", write(keys([name]), since_epoch=epochs[name]))
+            return receipt.outcomes[0].status
+
+        assert await hits() == [False, False, True]
+        await invalidate(replica, EntryFilter(devices=["unrelated"]), record_if_empty=True)
+        assert [await status_of_write_since(name) for name in ("earlier", "current")] == [
+            "outdated",
+            "stored",
+        ]
+        for name, is_reset in (("earlier", True), ("current", False)):
+            request = ChangesRequest(Cursor(epochs[name], 1), EntryFilter(), 10, removals=True)
+            assert (await replica.changes.since("default", request)).reset is is_reset
+        await replica.snapshots.pin("default", "current")
+        with pytest.raises(SnapshotGoneError):
+            await replica.snapshots.pin("default", "earlier")
+
+        events, _ = await replica.audit.page("default", before=None, limit=10)
+        bump_id = min(events)
+        with pytest.raises(PreconditionError, match="Undo that one first"):
+            await replica.undo.preview("default", bump_id)
+        for audit_id in (bump_id + 1, bump_id):
+            assert (
+                await replica.undo.undo("default", audit_id, actor="test", reason=None)
+            ).restored.total() == 1
+        assert await hits() == [True, True, True]

@@ -6,13 +6,14 @@ from sqlalchemy import func, select, update
 
 from tests.support.inside import bump, invalidate, keys, write
 from tunecache.core.entries import EntryFilter
-from tunecache.core.errors import UnavailableError
+from tunecache.core.errors import PreconditionError, SnapshotGoneError, UnavailableError
 from tunecache.core.statistics import KeyDimensions
 from tunecache.service import retention
 from tunecache.service.migrations import migrate
 from tunecache.service.replica import open_replica
 from tunecache.service.statistics import misses, query, rollups
 from tunecache.service.statistics.rollups import CounterDeltas, TrafficSource
+from tunecache.service.sync.changes import ChangesRequest, Cursor
 from tunecache.store import tables
 
 pytestmark = pytest.mark.anyio
@@ -26,7 +27,8 @@ async def rows(replica, table, *where):
 async def age_invalidations(replica, age):
     async with replica.database.transaction() as connection:
         then, marked = datetime.now(UTC) - age, tables.entries.c.invalidated_at.is_not(None)
-        await connection.execute(update(tables.invalidations).values(created_at=then))
+        for table in (tables.invalidations, tables.audit):
+            await connection.execute(update(table).values(created_at=then))
         await connection.execute(update(tables.entries).where(marked).values(invalidated_at=then))
 
 
@@ -56,6 +58,35 @@ async def test_entries_are_purged_seven_days_after_they_were_invalidated_and_no_
     assert (await rows(replica, tables.inventory), await rows(replica, tables.entry_blocks)) == (2, 12)
     assert len((await replica.reads.lookup("default", keys(range(5)))).hits) == 1
     assert len((await replica.reads.lookup("other", keys(range(5)))).hits) == 5
+
+
+@pytest.mark.parametrize(
+    "purged_early", [False, True], ids=["too old", "purged by a replica whose clock is ahead"]
+)
+async def test_history_that_may_be_incomplete_matches_everything(replica, purged_early):
+    namespace = (await replica.writes.store("default", write(keys("ab")))).namespace
+    await replica.snapshots.pin("default", "job")
+    await invalidate(replica, EntryFilter([keys("a")[0].digest]))
+    await age_invalidations(replica, timedelta(days=7, minutes=1))
+    if purged_early:
+        await purge(replica)
+        await age_invalidations(replica, timedelta(0))
+        assert await rows(replica, tables.invalidation_facets) == 0
+
+    receipt = await replica.writes.store("default", write(keys("c"), since_epoch=namespace.epoch))
+    request = ChangesRequest(Cursor(namespace.epoch, namespace.sequence), EntryFilter(), 10, removals=True)
+    assert (receipt.outcomes[0].status, (await replica.changes.since("default", request)).reset) == (
+        "outdated",
+        True,
+    )
+    with pytest.raises(SnapshotGoneError):
+        await replica.snapshots.pin("default", "job")
+    with pytest.raises(PreconditionError, match="7 days"):
+        await replica.undo.undo("default", None, actor="test", reason=None)
+    assert (
+        await replica.audit.undo_states((await replica.audit.page("default", before=None, limit=9)).events)
+        == {}
+    )
 
 
 async def test_replica_purges_by_itself(settings):

@@ -22,6 +22,9 @@ from tunecache.store import tables
 
 pytestmark = pytest.mark.anyio
 
+# A change renews the lease too, and either it or the background task may be the one that reads what is new.
+_RENEWAL_WORDS = ("leases", "JOIN namespaces", "FROM tokens")
+
 
 @contextmanager
 def statements():
@@ -29,9 +32,7 @@ def statements():
     seen, background = [], asyncio.all_tasks() - {asyncio.current_task()}
 
     def record(connection, cursor, statement, *_):
-        if asyncio.current_task() not in background and not any(
-            word in statement for word in ("leases", "JOIN namespaces")
-        ):
+        if asyncio.current_task() not in background and not any(word in statement for word in _RENEWAL_WORDS):
             seen.append(statement)
 
     event.listen(Engine, "before_cursor_execute", record)

@@ -16,7 +16,7 @@ OPERATIONS = {
     for methods in DOCUMENT["paths"].values()
     for operation in methods.values()
 }
-NOT_ROUTES = {"close", "limits", "forget_limits", "is_read_only"}
+NOT_ROUTES = {"close", "limits", "forget_limits", "is_read_only", "is_admin"}
 ROUTE_METHODS = [
     name
     for name, _ in inspect.getmembers(ApiClient, inspect.isfunction)

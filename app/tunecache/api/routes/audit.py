@@ -29,10 +29,12 @@ class AuditQuery(Input):
 class EventOut(BaseModel):
     """One event in the audit log."""
 
+    id: int = Field(description="The id by which a bump or an invalidation can be undone.")
     created_at: datetime
     namespace: str = Field(description="The namespace, or `*` for a token that covers every namespace.")
     action: str = Field(
-        description="One of `bump`, `invalidate`, `replace`, `restore`, `token_create` and `token_revoke`."
+        description="One of `bump`, `invalidate`, `replace`, `undo`, `restore`, `token_create` and "
+        "`token_revoke`."
     )
     actor: str = Field(description="The name of the token that made the change.")
     reason: str | None
@@ -52,12 +54,12 @@ class AuditOut(BaseModel):
 async def list_audit_events(
     query: Annotated[AuditQuery, Query()], caller: Admin, replica: ReplicaDep
 ) -> AuditOut:
-    """List bumps, invalidations, replacements and token changes, newest first."""
+    """List bumps, invalidations, replacements, undos and token changes, newest first."""
     namespace_name = caller.namespace if query.namespace is None else check_name("namespace", query.namespace)
     caller.require("admin", namespace_name)
     before = int(query.cursor) if query.cursor else None
     events, next_before = await replica.audit.page(namespace_name, before=before, limit=query.limit)
     return AuditOut(
-        events=[EventOut(**event._asdict()) for event in events],
+        events=[EventOut(id=audit_id, **event._asdict()) for audit_id, event in events.items()],
         next_cursor=str(next_before) if next_before else None,
     )

@@ -1,7 +1,7 @@
 """The route that keeps a client's local cache up to date."""
 
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
@@ -13,7 +13,7 @@ from tunecache.api.schemas import AsOf, Input, ResultOut, as_of, validate_filter
 from tunecache.core.entries import EntryFilter, result_fields
 from tunecache.core.validation import check_toolchain
 from tunecache.service.sync import changes
-from tunecache.service.sync.xla_exports import directory_file
+from tunecache.service.sync.xla_exports import directory_file, removed_path
 
 router = APIRouter(tags=["jobs"], responses=problems.documented(404, 410))
 
@@ -38,8 +38,14 @@ class ChangesQuery(Input):
     toolchain: str | None = Field(None, description="The toolchain tag that determines `preferred`.")
     snapshot: str | None = Field(None, description="Return only the entries in this pinned snapshot.")
     limit: int = Field(
-        2000, ge=1, le=10_000, description="The maximum number of new entries in one response."
+        2000, ge=1, le=10_000, description="The maximum number of new entries and removals in one response."
     )
+    removals: bool = Field(
+        False,
+        description="List the entries that were invalidated or replaced too. Without this, any such "
+        "change causes a `reset`.",
+    )
+    count_other_kinds: bool = Field(False, description="Include `other_kinds` in the response.")
 
 
 class DirectoryFile(BaseModel):
@@ -50,7 +56,7 @@ class DirectoryFile(BaseModel):
 
 
 class ChangeOut(ResultOut):
-    """An entry that was written, or tagged with the toolchain, after the cursor."""
+    """An entry that was written after the cursor, or that may have become the best variant of its file."""
 
     digest: str
     kind: str
@@ -61,6 +67,19 @@ class ChangeOut(ResultOut):
     file: DirectoryFile | None = Field(
         description="The entry as a file in XLA's cache directory. If several entries have the same "
         "path, keep the one with the highest (`preferred`, `sequence`)."
+    )
+
+
+class RemovalOut(BaseModel):
+    """An entry that was invalidated or replaced after the cursor."""
+
+    removed: Literal[True]
+    digest: str
+    kind: str
+    sequence: int = Field(description="The position of the removal among the changes.")
+    path: str | None = Field(
+        description="The path in XLA's cache directory. Delete the file if it holds the entry with this "
+        "digest. The other variants of the file follow on the same page."
     )
 
 
@@ -78,24 +97,30 @@ class ChangesOut(AsOf):
         description="If true, more changes are available now. Request them with the new cursor."
     )
     toolchain_known: bool = Field(description="Whether anything was ever pushed with `toolchain`.")
-    results: list[ChangeOut]
+    other_kinds: int | None = Field(
+        None, description="The number of valid entries that match the filters, but are not of XLA's kinds."
+    )
+    results: list[ChangeOut | RemovalOut] = Field(description="The changes, to be applied in order.")
 
 
 @router.get("/changes", response_model=ChangesOut)
 async def list_changes(
     namespace_name: NamespaceName, query: Annotated[ChangesQuery, Query()], replica: ReplicaDep
 ) -> Response:
-    """List the entries that were written after a cursor."""
+    """List the entries that were written after a cursor and, on request, those that were removed."""
     epoch, _, sequence = (query.cursor or "").partition(".")
-    page = await replica.changes.since(
-        namespace_name,
-        changes.Cursor(epoch, int(sequence)) if epoch else None,
-        validate_filter(EntryFilter(devices=query.device, version=query.version, kind=query.kind)),
+    request = changes.ChangesRequest(
+        cursor=changes.Cursor(epoch, int(sequence)) if epoch else None,
+        entry_filter=validate_filter(
+            EntryFilter(devices=query.device, version=query.version, kind=query.kind)
+        ),
+        limit=query.limit,
         toolchain=check_toolchain(query.toolchain),
         snapshot=query.snapshot,
-        limit=query.limit,
+        removals=query.removals,
     )
-    replica.recorder.pull(namespace_name, len(page.changes))
+    page = await replica.changes.since(namespace_name, request)
+    replica.recorder.pull(namespace_name, sum(isinstance(row, changes.ChangeRow) for row in page.changes))
     started = page.namespace.epoch_started_at if page.namespace else None
     fields = {
         **as_of(page.namespace),
@@ -105,10 +130,15 @@ async def list_changes(
         "more": page.more,
         "toolchain_known": page.toolchain_known,
     }
+    if query.count_other_kinds and page.namespace:
+        fields["other_kinds"] = await replica.changes.count_other_kinds(page.namespace, request.entry_filter)
     return responses.with_results(fields, page.changes, _render)
 
 
-def _render(change: changes.ChangeRow) -> bytes:
+def _render(change: changes.ChangeRow | changes.RemovalRow) -> bytes:
+    if isinstance(change, changes.RemovalRow):
+        fields = {"digest": change.digest, "kind": change.kind, "sequence": change.sequence}
+        return to_json({"removed": True, **fields, "path": removed_path(change)})
     return to_json(
         {
             "digest": change.digest,

@@ -68,6 +68,11 @@ class ExportQuery(Filters):
         None, description="Like `invalidated`, but only for entries invalidated at or after this time."
     )
     snapshot: str | None = Field(None, description="Export only the entries in this pinned snapshot.")
+    full: bool = Field(
+        False,
+        description="With `jsonl`, include each entry's writer, time, labels, toolchain tags, conflicts "
+        "and links, and the namespace's version.",
+    )
 
 
 @router.get(
@@ -85,6 +90,7 @@ async def export_file(
         omit_version=query.omit_version,
         invalidated_since=since,
         snapshot=query.snapshot,
+        full=query.full,
     )
     count_pulled = partial(replica.recorder.pull, namespace_name)
     return _Download(replica.exports.open(namespace_name, options), _MEDIA_TYPES[query.format], count_pulled)

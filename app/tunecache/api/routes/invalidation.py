@@ -50,6 +50,11 @@ class InvalidateIn(Change, LinkFilters):
         False, description="Let entries known only by digest match any `device` and `version`."
     )
     dry_run: bool = Field(False, description="Count the matching entries without invalidating them.")
+    record_if_empty: bool = Field(
+        False,
+        description="Start a new epoch even if no entry matches, so that the matching results of jobs that "
+        "are already running become `outdated`.",
+    )
 
     def to_filter(self) -> EntryFilter:
         entry_filter = EntryFilter(
@@ -112,6 +117,7 @@ async def invalidate(
         namespace_name,
         body.to_filter(),
         dry_run=body.dry_run,
+        record_if_empty=body.record_if_empty,
         actor=caller.name,
         reason=check_reason(body.reason),
     )

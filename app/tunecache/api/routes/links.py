@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from tunecache.api import auth, problems, request_body
 from tunecache.api.dependencies import LimitsDep, NamespaceName, ReplicaDep
 from tunecache.api.schemas import Body
-from tunecache.core.entries import EntryFilter
+from tunecache.core.entries import EntryFilter, Link
 from tunecache.core.errors import check_each
 from tunecache.core.keys import check_digest
 from tunecache.core.limits import Limits
@@ -16,7 +16,7 @@ from tunecache.core.validation import MAX_LINK_BYTES, check_text, storable_size
 from tunecache.hlo.origins import parse_origin
 from tunecache.kinds.xla.tunables import NO_OP_NAME
 from tunecache.service.entries.listing import PageRequest
-from tunecache.service.explain.links import KernelLinks, Link
+from tunecache.service.explain.links import KernelLinks
 
 router = APIRouter(tags=["hlo"])
 

@@ -84,7 +84,7 @@ class GroupOut(_Totals):
 
 
 class InvalidationOut(BaseModel):
-    """A bump, invalidation, replacement or restore."""
+    """A bump, invalidation, replacement, undo or restore."""
 
     at: datetime
     action: str

@@ -24,6 +24,7 @@ from tunecache.api.routes import (
     snapshots,
     statistics,
     tokens,
+    undo,
     usage,
     writes,
 )
@@ -34,6 +35,7 @@ _BODY_MODELS = (
     writes.WriteIn,
     invalidation.BumpIn,
     invalidation.InvalidateIn,
+    undo.UndoIn,
     conflicts.PromoteIn,
     claims.ReleaseIn,
     snapshots.SnapshotIn,
@@ -50,6 +52,7 @@ _NAMESPACE_FEATURES = (
     writes,
     exports,
     invalidation,
+    undo,
     conflicts,
     changes,
     snapshots,

@@ -1,8 +1,8 @@
 """Routes that store results."""
 
-from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated, get_args
+from dataclasses import replace
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
@@ -12,14 +12,23 @@ from tunecache.api import problems, request_body, responses
 from tunecache.api.auth import Writer
 from tunecache.api.dependencies import LimitsDep, NamespaceName, ReplicaDep
 from tunecache.api.schemas import Body, Input, KeyIn, ResultOut
-from tunecache.core.entries import Outcome, Status, Submission, result_fields
+from tunecache.core.entries import Outcome, Status, Submission, count_statuses, result_fields
 from tunecache.core.errors import InvalidInputError, check_each
 from tunecache.core.keys import MAX_VERSION, lacks_version, with_default_version
 from tunecache.core.limits import Limits
 from tunecache.core.tokens import Token
-from tunecache.core.validation import check_labels, check_reason, check_toolchain, parse_labels
-from tunecache.formats import json_entries, reader
-from tunecache.service.entries.writes import Write, WriteReceipt
+from tunecache.core.validation import (
+    MAX_LABELS,
+    check_labels,
+    check_reason,
+    check_text,
+    check_toolchain,
+    parse_labels,
+)
+from tunecache.formats import json_entries, json_metadata, reader
+from tunecache.service.entries.writes import Write
+from tunecache.service.explain.links import links_in
+from tunecache.service.replica import Replica
 
 router = APIRouter(tags=["entries"], responses=problems.documented(409, 413, 507))
 
@@ -27,7 +36,10 @@ _FILE_CONTENT = {"application/octet-stream": {"schema": {"type": "string", "form
 
 
 class EntryIn(KeyIn):
-    """A key, or the digest of an `xla` key, with either `result` or `result_base64`."""
+    """A key, or the digest of an `xla` key, with either `result` or `result_base64`.
+
+    The other fields are those of a full JSON Lines export.
+    """
 
     result: str | None = Field(
         None,
@@ -36,16 +48,42 @@ class EntryIn(KeyIn):
         examples=["gemm { algorithm: 3 }"],
     )
     result_base64: str | None = Field(None, description="The result as binary protobuf, encoded in base64.")
+    writer: str | None = Field(None, description="This is ignored unless the caller is an admin.")
+    created_at: str | None = Field(
+        None, description="A time in ISO 8601. This is ignored unless the caller is an admin."
+    )
+    labels: dict[str, str] | None = Field(None, description="The write's own labels override these.")
+    toolchains: list[str] | None = Field(None, description="The tags of the toolchains that use the key.")
+    conflicts: list[dict[str, Any]] | None = Field(
+        None, description="Other results for the key, each with optional `writer`, `labels` and `created_at`."
+    )
+    links: list[dict[str, str]] | None = Field(
+        None, description="The kernel's links, in the form that `GET /entries/{digest}/links` returns."
+    )
+    classic_hlo: str | None = Field(None, description="The HLO text behind a linked fingerprint.")
+    namespace_version: int | None = Field(
+        None,
+        description="The version of the namespace that the entry was exported from. If the caller is an "
+        "admin, a namespace that has never been written to is raised to it.",
+    )
 
     def to_submission(self, limits: Limits) -> Submission:
-        return json_entries.submission_from_fields(
+        submission = json_entries.submission_from_fields(
             self.kind, self.to_key(limits), self.result, self.result_base64, limits
         )
+        if self.model_fields_set.isdisjoint(json_metadata.FIELDS):
+            return submission
+        return replace(submission, metadata=json_metadata.from_fields(self.kind, vars(self), limits))
 
 
 class _WriteOptions(Input):
     if_epoch: str | None = Field(
         None, description="Store nothing unless this is still the namespace's epoch."
+    )
+    since_epoch: str | None = Field(
+        None,
+        description="The epoch in which tuning began. An entry that a later bump, restore or invalidation "
+        "would have removed is not stored, and gets the status `outdated`.",
     )
     replace: bool = Field(
         False,
@@ -79,7 +117,7 @@ class ImportQuery(_WriteOptions):
 
 
 class WriteResult(ResultOut):
-    """The outcome for one entry, with its key's winning result."""
+    """The outcome for one entry, with its key's winning result. An `outdated` entry's key may have none."""
 
     digest: str
     status: Status
@@ -90,7 +128,7 @@ class WriteOut(BaseModel):
 
     version: int
     epoch: str
-    counts: dict[Status, int]
+    counts: dict[Status, int] = Field(description="This includes `outdated` only if `since_epoch` was given.")
     stamped: int = Field(description="The number of keys that had no version, and were given one.")
     results: list[WriteResult] = Field(
         description="One result for each entry, with its key's winner. For `POST /entries`, they are in "
@@ -110,7 +148,7 @@ async def write_entries(
         return _to_write(submissions, caller, check_labels(body.labels), body)
 
     write = await request_body.read_json(request, limits, WriteIn, convert)
-    return _respond(await replica.writes.store(namespace_name, write), _count_unversioned(write.submissions))
+    return await _store(replica, namespace_name, write, _count_unversioned(write.submissions))
 
 
 @router.post(
@@ -141,15 +179,13 @@ async def import_file(
         count = _count_unversioned(submissions)
         if query.version is not None:
             submissions = [
-                Submission(with_default_version(submission.key, query.version), submission.result)
+                replace(submission, key=with_default_version(submission.key, query.version))
                 for submission in submissions
             ]
         return submissions, count
 
     submissions, unversioned = await request_body.read_file(request, limits, parse)
-    return _respond(
-        await replica.writes.store(namespace_name, _to_write(submissions, caller, labels, query)), unversioned
-    )
+    return await _store(replica, namespace_name, _to_write(submissions, caller, labels, query), unversioned)
 
 
 def _raise_if_invalid(item: reader.Item) -> None:
@@ -162,14 +198,26 @@ def _to_write(
 ) -> Write:
     if options.replace:
         caller.require("admin")
+    metadata = [submission.metadata for submission in submissions if submission.metadata]
+    for of_entry in metadata:
+        for of_result in (of_entry, *(of_conflict for _, of_conflict in of_entry.conflicts)):
+            if len(of_result.labels.keys() | labels.keys()) > MAX_LABELS:
+                raise InvalidInputError(
+                    f"an entry's labels and those of the write are together over the limit of {MAX_LABELS}."
+                )
+    is_admin = caller.has("admin")
+    exported_versions = [of_entry.namespace_version for of_entry in metadata if of_entry.namespace_version]
     return Write(
         submissions,
         writer=caller.name,
         labels=labels,
         toolchain=check_toolchain(options.toolchain),
         if_epoch=options.if_epoch,
+        since_epoch=options.since_epoch and check_text("since_epoch", options.since_epoch),
         replace=options.replace,
         reason=check_reason(options.reason),
+        keeps_provenance=is_admin,
+        namespace_version=max(exported_versions, default=None) if is_admin else None,
     )
 
 
@@ -177,17 +225,20 @@ def _count_unversioned(submissions: Sequence[Submission]) -> int:
     return sum(lacks_version(submission.key) for submission in submissions)
 
 
-def _respond(receipt: WriteReceipt, unversioned: int) -> Response:
-    def render(outcome: Outcome) -> bytes:
-        return to_json(
-            {"digest": outcome.digest, "status": outcome.status, **result_fields(outcome.winner.value)}
-        )
-
-    counts = Counter(outcome.status for outcome in receipt.outcomes)
+async def _store(replica: Replica, namespace_name: str, write: Write, unversioned: int) -> Response:
+    receipt = await replica.writes.store(namespace_name, write)
+    if kernel_links := links_in(write.submissions):
+        await replica.links.add(namespace_name, kernel_links)
+    statuses = (outcome.status for outcome in receipt.outcomes)
     fields = {
         "version": receipt.namespace.version,
         "epoch": receipt.namespace.epoch,
-        "counts": {status: counts[status] for status in get_args(Status)},
+        "counts": count_statuses(statuses, may_be_outdated=write.since_epoch is not None),
         "stamped": unversioned,
     }
-    return responses.with_results(fields, receipt.outcomes, render)
+    return responses.with_results(fields, receipt.outcomes, _render)
+
+
+def _render(outcome: Outcome) -> bytes:
+    winner = result_fields(outcome.winner.value) if outcome.winner else {}
+    return to_json({"digest": outcome.digest, "status": outcome.status, **winner})

@@ -11,11 +11,12 @@ from typing import Any
 
 import httpx
 
-from tunecache.client.api import ApiClient
+from tunecache.client.api import ApiClient, Fields
 from tunecache.client.atomic_files import atomic_write
-from tunecache.client.transfer import pull_directory
-from tunecache.core.errors import InvalidInputError
-from tunecache.formats.export_formats import FILE_SUFFIXES, format_of
+from tunecache.client.older_servers import is_unknown_field
+from tunecache.client.transfer import pull_changes, pull_directory
+from tunecache.core.errors import InvalidInputError, TunecacheError
+from tunecache.formats.export_formats import FILE_SUFFIXES, ExportFormat, format_of
 
 
 def pull_to_path(
@@ -35,27 +36,59 @@ def pull_to_path(
         raise InvalidInputError(
             f"{path} is a file, but pull writes a directory unless the name ends in one of {suffixes}."
         )
+    if options.get("full") and export_format != "jsonl":
+        raise InvalidInputError(f"only JSON Lines can hold a full export, but {path} does not end in .jsonl.")
+    options = {**options, "full": options.get("full") or None}  # An older server would refuse even `false`.
+    if options.get("snapshot") is not None:
+        api.pin_snapshot(options["snapshot"])
+    try:
+        if export_format == "directory":
+            report = _pull_directory(api, path, options, on_progress)
+        else:
+            report = _pull_file(api, path, export_format, options, on_progress)
+    except OSError as error:
+        raise InvalidInputError(f"cannot write {path}: {error.strerror}.") from None
+    return {"format": export_format, **report}
+
+
+def _pull_directory(
+    api: ApiClient, path: Path, options: Fields, on_progress: Callable[[int], object]
+) -> dict[str, Any]:
+    if pull_changes.can_follow(options):
+        try:
+            return pull_changes.pull(api, path, options, on_progress)
+        except InvalidInputError as error:
+            if not is_unknown_field(error):
+                raise
     files: dict[str, bytes] = {}
 
     def download(response: httpx.Response) -> None:
-        if export_format != "directory":
-            _save(response, path.resolve(), on_progress, compress=path.suffix == ".gz")
-            return
         files.clear()
         for line in response.iter_lines():
             record = json.loads(line)
             files[record["path"]] = base64.b64decode(record["content_base64"])
             on_progress(len(line))
 
-    if options.get("snapshot") is not None:
-        api.pin_snapshot(options["snapshot"])
+    report = api.export_file({**options, "format": "directory"}, download)
+    return report | asdict(pull_directory.sync(path, files))
+
+
+def _pull_file(
+    api: ApiClient,
+    path: Path,
+    export_format: ExportFormat,
+    options: Fields,
+    on_progress: Callable[[int], object],
+) -> dict[str, Any]:
+    def download(response: httpx.Response) -> None:
+        _save(response, path.resolve(), on_progress, compress=path.suffix == ".gz")
+
     try:
-        report = {"format": export_format, **api.export_file({**options, "format": export_format}, download)}
-        if export_format == "directory":
-            report |= asdict(pull_directory.sync(path, files))
-        return report
-    except OSError as error:
-        raise InvalidInputError(f"cannot write {path}: {error.strerror}.") from None
+        return api.export_file({**options, "format": export_format}, download)
+    except InvalidInputError as error:
+        if not (options.get("full") and is_unknown_field(error)):
+            raise
+        raise TunecacheError(f"the server at {api.url} is too old for a full export. Upgrade it.") from None
 
 
 def _save(

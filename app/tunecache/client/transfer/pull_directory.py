@@ -35,18 +35,28 @@ class SyncReport:
     foreign: list[str] = field(default_factory=list)  # The paths that someone else's files occupy.
 
 
+class MissingContentError(Exception):
+    """A file has to be written, but its content was not downloaded."""
+
+
 def sync(root: Path, files: Mapping[str, bytes]) -> SyncReport:
     """Write `files` under `root`, and remove the files of earlier syncs that are not among them."""
+    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    return sync_by_hash(root, hashes, {hashes[name]: content for name, content in files.items()})
+
+
+def sync_by_hash(root: Path, files: Mapping[str, str], contents: Mapping[str, bytes]) -> SyncReport:
+    """Like `sync`, but `files` gives each content's hash. `contents` may lack what is already on disk."""
     for name in files:
         check_served_path(name)
     state = root / STATE_FOLDER
     state.mkdir(parents=True, exist_ok=True)
     with (state / "lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        return _sync(root, state, files)
+        return _sync(root, state, files, contents)
 
 
-def _sync(root: Path, state: Path, files: Mapping[str, bytes]) -> SyncReport:
+def _sync(root: Path, state: Path, files: Mapping[str, str], contents: Mapping[str, bytes]) -> SyncReport:
     report = SyncReport()
     manifest = _read_manifest(state)
     hashes_on_disk = {name: _hash_on_disk(root, name) for name in {*manifest, *files}}
@@ -55,8 +65,7 @@ def _sync(root: Path, state: Path, files: Mapping[str, bytes]) -> SyncReport:
     report.disowned = sum(hashes_on_disk[name] is not None for name in manifest.keys() - owned - files.keys())
     new_manifest: _Manifest = {}
     to_write = []
-    for name, content in files.items():
-        new_hash = hashlib.sha256(content).hexdigest()
+    for name, new_hash in files.items():
         if hashes_on_disk[name] == new_hash:
             report.unchanged += 1
         elif hashes_on_disk[name] is None or name in owned:
@@ -66,6 +75,8 @@ def _sync(root: Path, state: Path, files: Mapping[str, bytes]) -> SyncReport:
         if hashes_on_disk[name] is None or name in owned:
             new_manifest[name] = [new_hash]
 
+    if any(files[name] not in contents for name in to_write):
+        raise MissingContentError
     if to_write:
         # The manifest lists the files before they are written, so a pull that is killed leaves no orphans.
         manifest = new_manifest | {name: manifest[name] + new_manifest.get(name, []) for name in owned}
@@ -77,7 +88,7 @@ def _sync(root: Path, state: Path, files: Mapping[str, bytes]) -> SyncReport:
         (root / folder).mkdir(parents=True, exist_ok=True)
     staged = f"{state}/staged"
     for name in to_write:
-        write_in_place(staged, files[name])
+        write_in_place(staged, contents[files[name]])
         os.replace(staged, f"{root}/{name}")  # noqa: PTH105
         report.written += 1
     if new_manifest != manifest:

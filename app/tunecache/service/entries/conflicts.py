@@ -13,7 +13,7 @@ from tunecache.service.entries.listing import PageRequest
 from tunecache.service.namespaces import require_namespace
 from tunecache.service.statistics.recorder import StatsRecorder, TrafficSource
 from tunecache.store.database import WRITE_SECONDS
-from tunecache.store.queries import conflicts, listing, namespaces, writes
+from tunecache.store.queries import conflicts, history, listing, writes
 
 
 class ConflictService:
@@ -44,6 +44,7 @@ class ConflictService:
                     "`tunecache conflicts` shows their ids."
                 )
             now = datetime.now(UTC)
+            namespace = await writes.remove(connection, namespace, [sequence], now)
             sequence = namespace.sequence + 1
             promoted = replace(
                 entry, result=chosen.result, provenance=replace(chosen.provenance, created_at=now)
@@ -52,7 +53,6 @@ class ConflictService:
                 ConflictingResult(entry.result, entry.provenance),
                 *(conflict for conflict in conflicting if conflict is not chosen),
             ]
-            await writes.invalidate(connection, namespace, entry_filter, now)
             await writes.insert(connection, namespace, {sequence: promoted})
             await conflicts.insert(
                 connection,
@@ -62,7 +62,7 @@ class ConflictService:
             details = audit_details(entry_filter)
             details["config"] = _config_for_audit_log(entry.kind, chosen.result)
             details["old_config"] = _config_for_audit_log(entry.kind, entry.result)
-            await namespaces.start_epoch(
+            await history.start_epoch(
                 connection,
                 replace(namespace, sequence=sequence),
                 "replace",
@@ -70,6 +70,7 @@ class ConflictService:
                 reason=reason,
                 now=now,
                 entries=1,
+                entry_filter=history.MATCHES_NOTHING,
                 details=details,
             )
         source = TrafficSource(namespace_name, tuple(chosen.provenance.labels.items()))

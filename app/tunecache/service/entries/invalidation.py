@@ -1,6 +1,6 @@
 """Bumps and invalidations."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -12,7 +12,7 @@ from tunecache.core.namespaces import Namespace
 from tunecache.service.coherence import Coherence
 from tunecache.service.namespaces import require_namespace
 from tunecache.store.database import SCAN_SECONDS, WRITE_SECONDS, Database
-from tunecache.store.queries import entries, namespaces, writes
+from tunecache.store.queries import entries, history, namespaces, writes
 
 RESTORE_ACTOR = "migrate"  # The audit log records a restore under this name.
 
@@ -50,14 +50,24 @@ class InvalidationService:
             if not namespace.version < version <= MAX_VERSION:
                 raise PreconditionError(f"{state}, and a bump needs a higher version, up to {MAX_VERSION}.")
             raised = replace(namespace, version=version)
-            return await namespaces.start_epoch(
+            return await history.start_epoch(
                 connection, raised, "bump", actor=actor, reason=reason, now=datetime.now(UTC)
             )
 
     async def invalidate(
-        self, namespace_name: str, entry_filter: EntryFilter, *, dry_run: bool, actor: str, reason: str | None
+        self,
+        namespace_name: str,
+        entry_filter: EntryFilter,
+        *,
+        dry_run: bool,
+        actor: str,
+        reason: str | None,
+        record_if_empty: bool = False,
     ) -> Invalidation:
-        """Invalidate the matching entries, and return once no replica can serve them."""
+        """Invalidate the matching entries, and return once no replica can serve them.
+
+        With `record_if_empty`, a filter that matches no entry still makes running jobs' writes outdated.
+        """
         if replace(entry_filter, include_digest_only=False) == EntryFilter():
             raise InvalidInputError(
                 "say what to invalidate: digests, device, version, kind, labels, writer, since, until, "
@@ -73,15 +83,18 @@ class InvalidationService:
         async with self._coherence.invalidating_transaction(SCAN_SECONDS) as connection:
             namespace = await require_namespace(connection, namespace_name, lock=True)
             now = datetime.now(UTC)
-            if count := await writes.invalidate(connection, namespace, entry_filter, now):
-                namespace = await namespaces.start_epoch(
+            matched = await entries.sequences_matching(connection, namespace, entry_filter)
+            count = len(matched)
+            if matched or record_if_empty:
+                namespace = await history.start_epoch(
                     connection,
-                    namespace,
+                    await writes.remove(connection, namespace, matched, now),
                     "invalidate",
                     actor=actor,
                     reason=reason,
                     now=now,
                     entries=count,
+                    entry_filter=entry_filter,
                     details=audit_details(entry_filter),
                 )
             return Invalidation(
@@ -94,13 +107,7 @@ def audit_details(entry_filter: EntryFilter) -> dict[str, object]:
     shown = replace(
         entry_filter, digests=entry_filter.digests and entry_filter.digests[:_MAX_AUDITED_DIGESTS]
     )
-    return {
-        "filters": {
-            name: value.isoformat() if isinstance(value, datetime) else value
-            for name, value in asdict(shown).items()
-            if value
-        }
-    }
+    return {"filters": history.filter_fields(shown)}
 
 
 async def _digest_only_kept(
@@ -125,6 +132,6 @@ async def start_new_epochs(database: Database) -> None:
     async with database.transaction(seconds=None) as connection:
         for listed in await namespaces.list_all(connection):
             namespace = await require_namespace(connection, listed.name, lock=True)
-            await namespaces.start_epoch(
+            await history.start_epoch(
                 connection, namespace, "restore", actor=RESTORE_ACTOR, now=datetime.now(UTC)
             )

@@ -9,13 +9,14 @@ from typing import TypeVar
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tunecache.core.entries import EntryFilter, Outcome, Provenance, Submission
+from tunecache.core.entries import Entry, EntryFilter, Metadata, Outcome, Provenance, Submission
 from tunecache.core.errors import PreconditionError, TunecacheError
 from tunecache.core.keys import digest_of, with_default_version
-from tunecache.core.namespaces import Namespace
+from tunecache.core.namespaces import FIRST_VERSION, Namespace
+from tunecache.service.entries import later_invalidations
 from tunecache.service.entries.invalidation import audit_details
 from tunecache.service.entries.resolution import WriteResolver
-from tunecache.store.queries import conflicts, entries, namespaces, writes
+from tunecache.store.queries import conflicts, entries, history, namespaces, writes
 
 _MAX_INLINE_ENTRIES = 200
 
@@ -31,8 +32,19 @@ class Write:
     labels: Mapping[str, str]
     toolchain: str | None = None
     if_epoch: str | None = None
+    since_epoch: str | None = None
     replace: bool = False
     reason: str | None = None  # The audit log records this with a replacement.
+    # If this is true, a submission's metadata may name its writer and time. Only an admin is trusted to.
+    keeps_provenance: bool = False
+    # A namespace that has never been written to is raised to this version, so that it can become a copy.
+    namespace_version: int | None = None
+
+    def provenance(self, metadata: Metadata, now: datetime) -> Provenance:
+        labels = {**metadata.labels, **self.labels}
+        if not self.keeps_provenance:
+            return Provenance(self.writer, labels, now)
+        return Provenance(metadata.writer or self.writer, labels, metadata.created_at or now)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +82,33 @@ async def with_stored_keys(connection: AsyncConnection, namespace_name: str, wri
     return replace(write, submissions=submissions)
 
 
+def raises_version(namespace: Namespace | None, write: Write) -> bool:
+    """Return whether a write is the first of a copy, whose original has a higher version."""
+    if write.namespace_version is None or write.if_epoch is not None or write.since_epoch is not None:
+        return False
+    if namespace is None:
+        return write.namespace_version > FIRST_VERSION
+    return namespace.sequence == 0 and write.namespace_version > namespace.version
+
+
+async def raise_version_for_copy(connection: AsyncConnection, namespace_name: str, write: Write) -> None:
+    if write.namespace_version is None:
+        return
+    namespace = await namespaces.find(connection, namespace_name, lock=True)
+    if raises_version(namespace, write):
+        namespace = namespace or await namespaces.create_and_lock(connection, namespace_name)
+    # This is checked again, because another replica may have created and written to the namespace first.
+    if namespace and raises_version(namespace, write):
+        await history.start_epoch(
+            connection,
+            replace(namespace, version=write.namespace_version),
+            "bump",
+            actor=write.writer,
+            reason="An import took the version of the namespace that it was exported from.",
+            now=datetime.now(UTC),
+        )
+
+
 async def apply(
     connection: AsyncConnection, namespace_name: str, batch: Sequence[Write], quota: int | None
 ) -> list[WriteReceipt | TunecacheError]:
@@ -84,58 +123,92 @@ async def apply(
         )
     namespace = namespace or await namespaces.create_and_lock(connection, namespace_name)
     now = datetime.now(UTC)
-    submissions = await run_off_loop_if_large(
-        size_of(batch), partial(_with_digests, batch, namespace.version)
+    submitted = await run_off_loop_if_large(
+        size_of(batch), lambda: [_to_entries(write, namespace.version, now) for write in batch]
     )
-    digests = list({digest for write_submissions in submissions for digest, _ in write_submissions})
+    digests = list({entry.digest for write_entries in submitted for entry in write_entries})
     remaining_quota = None
     if quota is not None:
         entry_counts = await entries.totals(connection, [namespace_name])
         remaining_quota = quota - entry_counts.get(namespace_name, 0)
     winners = await writes.find_winners(connection, namespace, digests)
-    resolver = WriteResolver(winners, namespace.sequence, remaining_quota)
+    # A key's removal must come before its new winner among the changes, so its number is set aside.
+    reserved = len(winners) if batch[0].replace else 0
+    resolver = WriteResolver(winners, namespace.sequence + reserved, remaining_quota)
 
     results: list[list[Outcome] | TunecacheError] = []
-    for write, write_submissions in zip(batch, submissions, strict=True):
+    for write, write_entries in zip(batch, submitted, strict=True):
+        outdated = [False] * len(write_entries)
+        if write.since_epoch is not None and write.since_epoch != namespace.epoch:
+            outdated = await later_invalidations.outdated_writes(
+                connection, namespace, write.since_epoch, write_entries
+            )
         try:
             namespace.require_epoch(write.if_epoch)
-            provenance = Provenance(write.writer, write.labels, now)
-            resolve = partial(resolver.resolve, write_submissions, provenance, replace=write.replace)
-            results.append(await run_off_loop_if_large(len(write_submissions), resolve))
+            resolve = partial(_resolve, resolver, write, write_entries, outdated, now)
+            results.append(await run_off_loop_if_large(len(write_entries), resolve))
         except TunecacheError as error:
             if len(batch) == 1:
                 raise
             results.append(error)
-        else:
-            if write.toolchain:
-                resolver.toolchain_uses.update((write.toolchain, digest) for digest, _ in write_submissions)
 
-    namespace = await _save(connection, namespace, resolver, batch[0], now)
+    saved = await writes.remove(connection, namespace, list(resolver.replaced.values()), now)
+    saved = await save(connection, saved, resolver)
+    if resolver.replaced:
+        saved = await history.start_epoch(
+            connection,
+            saved,
+            "replace",
+            actor=batch[0].writer,
+            reason=batch[0].reason,
+            now=now,
+            entries=len(resolver.replaced),
+            entry_filter=history.MATCHES_NOTHING,
+            details=audit_details(EntryFilter(digests=list(resolver.replaced))),
+        )
     return [
-        result if isinstance(result, TunecacheError) else WriteReceipt(namespace, result)
-        for result in results
+        result if isinstance(result, TunecacheError) else WriteReceipt(saved, result) for result in results
     ]
 
 
-def _with_digests(batch: Sequence[Write], version: int) -> list[list[tuple[str, Submission]]]:
-    """Fill in missing key versions, and pair each submission with its digest."""
+def _to_entries(write: Write, version: int, now: datetime) -> list[Entry]:
+    """Return the entry that each submission would become, with `version` for a key that has none."""
+    provenance = Provenance(write.writer, write.labels, now)
 
-    def with_digest(submission: Submission) -> tuple[str, Submission]:
+    def to_entry(submission: Submission) -> Entry:
         key = with_default_version(submission.key, version)
-        return digest_of(key), submission if key is submission.key else Submission(key, submission.result)
+        # Keyword arguments would slow large writes.
+        return Entry(
+            digest_of(key),
+            submission.kind,
+            None if isinstance(key, str) else key,
+            submission.result,
+            write.provenance(submission.metadata, now) if submission.metadata else provenance,
+            key is not submission.key,
+        )
 
-    return [[with_digest(submission) for submission in write.submissions] for write in batch]
+    return list(map(to_entry, write.submissions))
 
 
-async def _save(
-    connection: AsyncConnection,
-    namespace: Namespace,
-    resolver: WriteResolver,
-    first_write: Write,
-    now: datetime,
-) -> Namespace:
-    if resolver.replaced:
-        await writes.invalidate(connection, namespace, EntryFilter(digests=resolver.replaced), now)
+def _resolve(
+    resolver: WriteResolver, write: Write, submitted: Sequence[Entry], outdated: Sequence[bool], now: datetime
+) -> list[Outcome]:
+    """Resolve one write, together with the toolchain tags and conflicts that come with its entries."""
+    outcomes = resolver.resolve(submitted, outdated, replace=write.replace)
+    for submission, entry, is_outdated in zip(write.submissions, submitted, outdated, strict=True):
+        if is_outdated:
+            continue
+        if write.toolchain:
+            resolver.toolchain_uses.add((write.toolchain, entry.digest))
+        if submission.metadata:
+            resolver.toolchain_uses.update((tag, entry.digest) for tag in submission.metadata.toolchains)
+            for result, metadata in submission.metadata.conflicts:
+                resolver.submit(replace(entry, result=result, provenance=write.provenance(metadata, now)))
+    return outcomes
+
+
+async def save(connection: AsyncConnection, namespace: Namespace, resolver: WriteResolver) -> Namespace:
+    """Store what the resolver has decided. The winners that it replaced must have been removed."""
     await writes.insert(connection, namespace, resolver.added)
     # Supplied keys and toolchain tags change what an export contains. They take a sequence number, so that a
     # snapshot can tell whether they came before or after it.
@@ -151,16 +224,4 @@ async def _save(
         len(resolver.conflicts), partial(resolver.new_conflicts, recorded)
     )
     await conflicts.insert(connection, namespace, new_conflicts)
-    namespace = await namespaces.advance_sequence(connection, namespace, sequence)
-    if not resolver.replaced:
-        return namespace
-    return await namespaces.start_epoch(
-        connection,
-        namespace,
-        "replace",
-        actor=first_write.writer,
-        reason=first_write.reason,
-        now=now,
-        entries=len(resolver.replaced),
-        details=audit_details(EntryFilter(digests=resolver.replaced)),
-    )
+    return await namespaces.advance_sequence(connection, namespace, sequence)

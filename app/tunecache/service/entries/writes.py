@@ -12,10 +12,18 @@ from tunecache.core.statistics import KeyDimensions
 from tunecache.service.coherence import Coherence
 from tunecache.service.entries.transaction import Write as Write
 from tunecache.service.entries.transaction import WriteReceipt as WriteReceipt
-from tunecache.service.entries.transaction import apply, run_off_loop_if_large, size_of, with_stored_keys
+from tunecache.service.entries.transaction import (
+    apply,
+    raise_version_for_copy,
+    raises_version,
+    run_off_loop_if_large,
+    size_of,
+    with_stored_keys,
+)
 from tunecache.service.settings import Settings
 from tunecache.service.statistics.recorder import StatsRecorder, TrafficSource
 from tunecache.store.database import WRITE_SECONDS, Database
+from tunecache.store.queries import namespaces
 
 _MAX_GROUP_COMMIT_ENTRIES = 5000
 _LINGER_SECONDS = 0.02
@@ -52,9 +60,11 @@ class WriteService:
         return receipt
 
     async def _store(self, namespace_name: str, write: Write) -> WriteReceipt:
-        if write.replace:
+        if write.replace or await self._raises_version(namespace_name, write):
             async with self._coherence.invalidating_transaction(_timeout_seconds([write])) as connection:
-                write = await with_stored_keys(connection, namespace_name, write)
+                await raise_version_for_copy(connection, namespace_name, write)
+                if write.replace:
+                    write = await with_stored_keys(connection, namespace_name, write)
                 (result,) = await apply(
                     connection, namespace_name, [write], self._settings.quota(namespace_name)
                 )
@@ -66,6 +76,12 @@ class WriteService:
         queue, _ = self._queues[namespace_name]
         queue.append((write, future))
         return await future
+
+    async def _raises_version(self, namespace_name: str, write: Write) -> bool:
+        if write.namespace_version is None:
+            return False
+        async with self._database.connect() as connection:
+            return raises_version(await namespaces.find(connection, namespace_name), write)
 
     async def _drain(self, namespace_name: str) -> None:
         queue, _ = self._queues[namespace_name]
@@ -127,7 +143,7 @@ async def _linger(queue: deque[_QueuedWrite], expected: int, seconds: float) -> 
 def _counts(write: Write, receipt: WriteReceipt) -> dict[tuple[KeyDimensions, str], int]:
     counts: dict[tuple[KeyDimensions, str], int] = {}
     for submission, outcome in zip(write.submissions, receipt.outcomes, strict=True):
-        if outcome.status != "exists":
+        if outcome.status not in ("exists", "outdated"):
             group = KeyDimensions.of(
                 with_default_version(submission.key, receipt.namespace.version), submission.kind
             )

@@ -161,7 +161,7 @@ async def _find_related(
     if text is None and kind.in_xla_files:
         # The hlo is a hash, so its text must come from the request or from an earlier link.
         kernel_id = similarity.hash64(namespace.id, key.hlo)
-        text = classic_hlo or await similarity.classic_hlo(connection, kernel_id)
+        text = classic_hlo or (await similarity.classic_hlos(connection, [kernel_id])).get(kernel_id)
         if text and not same:
             same = await same_kernel.find_classic_entries(connection, namespace, key, text)
     if not text:

@@ -7,11 +7,11 @@ entry known only by digest has no hlo, so its digest can be linked instead.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tunecache.core.entries import Link, Submission
 from tunecache.service.entries.listing import Page
 from tunecache.service.explain import indexer
 from tunecache.store.database import SCAN_SECONDS, Database
 from tunecache.store.queries import links, namespaces, similarity
-from tunecache.store.queries.links import Link as Link
 from tunecache.store.queries.similarity import hash64
 
 _MAX_SHOWN = 200  # The limit applies to the links of one entry.
@@ -32,6 +32,19 @@ class EntryLinks:
 
     links: Sequence[Link] = ()
     classic_hlo: str | None = None  # If the entry's hlo is a fingerprint, this is the HLO text behind it.
+
+
+def links_in(submissions: Sequence[Submission]) -> list[KernelLinks]:
+    """Return the links that came with the entries of a full export."""
+    kernels = []
+    for submission in submissions:
+        if (metadata := submission.metadata) and metadata.links:
+            hlo = submission.key if isinstance(submission.key, str) else submission.key.hlo
+            if metadata.classic_hlo:
+                kernels.append(KernelLinks(metadata.classic_hlo, fingerprint=hlo, links=metadata.links))
+            else:
+                kernels.append(KernelLinks(hlo, fingerprint=None, links=metadata.links))
+    return kernels
 
 
 class LinkService:
@@ -67,4 +80,5 @@ class LinkService:
         by_hlo = hash64(page.namespace.id, entry.key.hlo) if entry.key else by_digest
         async with self._database.connect() as connection:
             entry_links = await links.of_kernels(connection, [by_hlo, by_digest], _MAX_SHOWN)
-            return EntryLinks(entry_links, await similarity.classic_hlo(connection, by_hlo))
+            classic_hlos = await similarity.classic_hlos(connection, [by_hlo])
+        return EntryLinks(entry_links, classic_hlos.get(by_hlo))

@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tunecache.core.keys import Key
 from tunecache.core.statistics import KeyDimensions, Reason
 from tunecache.kinds import registry
-from tunecache.store.queries import misses, namespaces
+from tunecache.store.queries import history, misses, namespaces
 from tunecache.store.queries.misses import RelatedEntry
 
 _BATCH_KEYS = 500
@@ -52,7 +52,7 @@ async def find_causes(
     namespace = await namespaces.find(connection, namespace_name)
     if namespace is None:
         return [_classify(miss, miss.key, (), {}) for miss in missed]
-    bumps = await namespaces.last_bumps(connection, namespace, _MAX_BUMPS)
+    bumps = await history.last_bumps(connection, namespace, _MAX_BUMPS)
     causes = []
     for start in range(0, len(missed), _BATCH_KEYS):
         batch = missed[start : start + _BATCH_KEYS]

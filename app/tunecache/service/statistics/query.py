@@ -13,7 +13,7 @@ from tunecache.core.validation import check_name
 from tunecache.service.namespaces import device_names
 from tunecache.service.statistics.rollups import DAY, HOUR, KEPT_SECONDS, MINUTE
 from tunecache.store.database import Database
-from tunecache.store.queries import namespaces, statistics
+from tunecache.store.queries import history, namespaces, statistics
 from tunecache.store.queries.statistics import StatsScope
 
 MAX_GROUPS = 200
@@ -101,9 +101,7 @@ class StatsService:
             if namespace:
                 since = datetime.fromtimestamp(window.since, UTC)
                 until = datetime.fromtimestamp(window.until, UTC)
-                invalidations = await namespaces.invalidations_between(
-                    connection, namespace, since, until, _MAX_INVALIDATIONS
-                )
+                invalidations = await history.between(connection, namespace, since, until, _MAX_INVALIDATIONS)
         total = Counts()
         for counts in series.values():
             total.by_name.update(counts.by_name)

@@ -3,21 +3,20 @@
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from sqlalchemy import ColumnElement, false
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.entries import EntryFilter
 from tunecache.core.errors import InvalidInputError
-from tunecache.core.namespaces import Namespace
-from tunecache.formats import jsonl
+from tunecache.core.namespaces import HISTORY_KEPT_FOR, Namespace
 from tunecache.formats.export_formats import ExportFormat
+from tunecache.kinds.registry import XLA_KINDS
 from tunecache.service.sync import snapshots, xla_exports
+from tunecache.service.sync.jsonl_exports import JsonLinesExport
 from tunecache.store.database import READ_SECONDS, SCAN_SECONDS, Database, deadline
 from tunecache.store.queries import exports, filters, namespaces
-
-INVALIDATED_KEPT_FOR = timedelta(days=7)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +29,7 @@ class ExportOptions:
     omit_version: bool = False
     invalidated_since: datetime | None = None  # If this is given, only invalidated entries are exported.
     snapshot: str | None = None
+    full: bool = False  # If this is true, JSON Lines include each entry's metadata.
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,15 +54,26 @@ class ExportService:
         """Start an export, which holds a database connection until the block exits."""
         if options.omit_version:
             xla_exports.check_format_can_omit_version(options.export_format)
+        if options.full and options.export_format != "jsonl":
+            raise InvalidInputError("only JSON Lines can hold a full export. Ask for format=jsonl.")
         if options.snapshot and options.invalidated_since:
             raise InvalidInputError(
                 "a snapshot holds valid entries, not invalidated ones. Ask for one or the other."
             )
+        # An entry known only by digest may be for any device or version. It is included, because an extra
+        # file in a cache directory does no harm, while a missing one must be tuned again.
+        options = replace(options, entry_filter=replace(options.entry_filter, include_digest_only=True))
+        selected_kinds = None if options.export_format == "jsonl" else XLA_KINDS
         async with self._database.export_snapshot() as connection:
             async with deadline(connection, READ_SECONDS):
                 namespace = await namespaces.find(connection, namespace_name)
                 as_of = await snapshots.pinned_sequence(
-                    connection, namespace_name, namespace, options.snapshot
+                    connection,
+                    namespace_name,
+                    namespace,
+                    options.snapshot,
+                    options.entry_filter,
+                    selected_kinds,
                 )
             condition = _condition(connection, namespace, options, as_of)
             async with deadline(connection, SCAN_SECONDS):
@@ -70,7 +81,12 @@ class ExportService:
                 left_out: dict[str, int] = {}
                 if options.export_format == "jsonl":
                     included = groups
-                    chunks = _json_lines(connection, condition, as_of, options.omit_version)
+                    lines = JsonLinesExport(connection, condition, as_of, options.omit_version)
+                    chunks = (
+                        lines.with_metadata(namespace)
+                        if options.full and namespace
+                        else lines.keys_and_results()
+                    )
                 else:
                     kinds = xla_exports.kinds_in(options.export_format, groups, options.entry_filter.kind)
                     xla_export = xla_exports.XlaExport(
@@ -98,25 +114,8 @@ def _condition(
 ) -> ColumnElement[bool]:
     if namespace is None:
         return false()
-    # An entry known only by digest may be for any device or version. It is included, because an extra file
-    # in a cache directory does no harm, while a missing one must be tuned again.
-    entry_filter = replace(options.entry_filter, include_digest_only=True, as_of=as_of)
+    entry_filter = replace(options.entry_filter, as_of=as_of)
     if options.invalidated_since is None:
         return filters.valid(connection, namespace, entry_filter)
-    since = max(options.invalidated_since, datetime.now(UTC) - INVALIDATED_KEPT_FOR)
+    since = max(options.invalidated_since, datetime.now(UTC) - HISTORY_KEPT_FOR)
     return filters.invalidated(connection, namespace, entry_filter, since)
-
-
-async def _json_lines(
-    connection: AsyncConnection, condition: ColumnElement[bool], as_of: int | None, omit_version: bool
-) -> AsyncGenerator[bytes]:
-    """Stream the entries in write order, so that the newest variant is still the newest after a push."""
-    async with aclosing(exports.of_every_kind(connection, condition, as_of)) as batches:
-        async for rows in batches:
-            lines = []
-            for digest, has_key, kind, device, hlo, version, text, binary in rows:
-                key = (
-                    xla_exports.exported_key(kind, device, hlo, version, omit_version) if has_key else digest
-                )
-                lines.append(jsonl.format_line(key, binary if text is None else text))
-            yield b"".join(lines)

@@ -1,14 +1,17 @@
-"""Snapshots give every rank of a job the same entries: those up to one sequence number of one epoch."""
+"""Snapshots give every rank of a job the same entries: those up to one sequence number."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from tunecache.core.entries import EntryFilter
 from tunecache.core.errors import InvalidInputError, NotFoundError, SnapshotGoneError, excerpt
 from tunecache.core.namespaces import Namespace
 from tunecache.core.validation import check_text
 from tunecache.store.database import Database
-from tunecache.store.queries import namespaces, snapshots
+from tunecache.store.queries import changes, history, namespaces, snapshots
 from tunecache.store.queries.snapshots import Snapshot
 
 # An expired snapshot is kept for this long, so that a late rank gets an error and not a different set of
@@ -43,17 +46,27 @@ class SnapshotService:
 
 
 async def pinned_sequence(
-    connection: AsyncConnection, namespace_name: str, namespace: Namespace | None, snapshot_name: str | None
+    connection: AsyncConnection,
+    namespace_name: str,
+    namespace: Namespace | None,
+    snapshot_name: str | None,
+    entry_filter: EntryFilter,
+    kinds: Collection[str] | None,
 ) -> int | None:
     """Return the last sequence number in a snapshot, or None if no snapshot is named.
 
+    The read is refused if an entry that it selects, by `entry_filter` and `kinds`, is no longer valid.
     `namespace` must have been read in the same database snapshot as `connection` has.
     """
     if snapshot_name is None:
         return None
-    return (
-        await _require_valid(connection, namespace_name, namespace, check_text("snapshot", snapshot_name))
-    ).sequence
+    check_text("snapshot", snapshot_name)
+    snapshot = await _require_valid(connection, namespace_name, namespace, snapshot_name)
+    if namespace and namespace.epoch != snapshot.epoch:
+        selected = replace(entry_filter, as_of=snapshot.sequence)
+        if await changes.any_removed(connection, namespace, selected, kinds):
+            raise _gone(f"entries of snapshot {excerpt(snapshot_name)} were invalidated or replaced")
+    return snapshot.sequence
 
 
 async def _require_valid(
@@ -65,10 +78,16 @@ async def _require_valid(
         raise NotFoundError(
             f"there is no {label} in namespace {namespace_name}. Pin it first, with POST /snapshots."
         )
-    if namespace and namespace.epoch_started_at and namespace.epoch != snapshot.epoch:
-        problem = f"entries were invalidated after {label} was pinned"
-    elif snapshot.expires_at <= datetime.now(UTC):
-        problem = f"{label} has expired"
-    else:
-        return snapshot
-    raise SnapshotGoneError(f"{problem}. Restart every rank with a new snapshot name.")
+    if (
+        namespace
+        and namespace.epoch != snapshot.epoch
+        and not await history.is_narrow_after(connection, namespace, snapshot.sequence)
+    ):
+        raise _gone(f"entries were invalidated after {label} was pinned")
+    if snapshot.expires_at <= datetime.now(UTC):
+        raise _gone(f"{label} has expired")
+    return snapshot
+
+
+def _gone(problem: str) -> SnapshotGoneError:
+    return SnapshotGoneError(f"{problem}. Restart every rank with a new snapshot name.")

@@ -18,8 +18,9 @@ from tunecache.formats import xla_writer
 from tunecache.formats.export_formats import ExportFormat
 from tunecache.kinds.registry import XLA_KINDS
 from tunecache.kinds.xla import classic, fingerprint
+from tunecache.kinds.xla.paths import directory_path
 from tunecache.store.queries import filters, xla_exports
-from tunecache.store.queries.changes import ChangeRow
+from tunecache.store.queries.changes import ChangeRow, RemovalRow
 from tunecache.store.queries.exports import ExportGroup
 
 
@@ -31,6 +32,11 @@ def directory_file(change: ChangeRow) -> dict[str, str] | None:
     if change.kind == fingerprint.NAME and change.key is not None and result.binary is not None:
         return xla_writer.fingerprint_file(change.key, result.binary)
     return None
+
+
+def removed_path(removal: RemovalRow) -> str | None:
+    """Return the path of a removed entry's file, or None if it is not of one of XLA's kinds."""
+    return directory_path(removal.digest, removal.key) if removal.kind in XLA_KINDS else None
 
 
 def exported_key(kind: str, device: str, hlo: str, version: str, omit_version: bool) -> Key:

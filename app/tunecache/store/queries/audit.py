@@ -26,6 +26,17 @@ async def record(connection: AsyncConnection, event: AuditEvent) -> None:
     await connection.execute(insert(audit).values(event._asdict()))
 
 
+async def find(connection: AsyncConnection, namespace_name: str, audit_id: int) -> AuditEvent | None:
+    query = select(audit).where(audit.c.id == audit_id, audit.c.namespace == namespace_name)
+    row = (await connection.execute(query)).first()
+    return AuditEvent._make(row[1:]) if row else None
+
+
+async def id_of(connection: AsyncConnection, namespace_name: str, created_at: datetime) -> int | None:
+    query = select(audit.c.id).where(audit.c.namespace == namespace_name, audit.c.created_at == created_at)
+    return (await connection.execute(query.order_by(audit.c.id.desc()).limit(1))).scalar()
+
+
 async def page(
     connection: AsyncConnection, namespace_name: str, *, before: int | None, limit: int
 ) -> dict[int, AuditEvent]:

@@ -1,15 +1,16 @@
-"""Queries on what was written between two sequence numbers."""
+"""Queries on what was written or removed between two sequence numbers."""
 
 from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, case, select
+from sqlalchemy import ColumnElement, case, or_, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.entries import EntryFilter, Result
 from tunecache.core.keys import Key, parse_version
 from tunecache.core.namespaces import Namespace
+from tunecache.store.bulk import one_of
 from tunecache.store.queries import filters
 from tunecache.store.tables import entries, toolchain_keys
 
@@ -23,6 +24,15 @@ class ChangeRow(NamedTuple):
     kind: str
     result: Result
     key: Key | None = None  # A key can be most of its row, so it is only read for the kinds that need it.
+
+
+class RemovalRow(NamedTuple):
+    """An entry that a client must drop from its local cache."""
+
+    sequence: int  # This is the sequence number of the removal, and not that of the entry.
+    digest: str
+    kind: str
+    key: Key | None
 
 
 async def written(
@@ -63,6 +73,79 @@ async def newly_preferred(
     tagged = filters.valid(connection, namespace, replace(entry_filter, digests=digests))
     condition = tagged & (entries.c.sequence < span.start)
     return await _find(connection, condition, toolchain, entry_filter.as_of, kinds_with_key, limit=None)
+
+
+async def removed(
+    connection: AsyncConnection,
+    namespace: Namespace,
+    entry_filter: EntryFilter,
+    span: range,
+    *,
+    written_by: int,
+    kinds: Collection[str],
+    kinds_with_key: Collection[str],
+    limit: int,
+) -> list[RemovalRow]:
+    """Return the removals in `span`, oldest first, of entries up to the sequence number `written_by`."""
+    c = entries.c
+    hlo = case((c.kind.in_(kinds_with_key), c.hlo))
+    query = select(c.removal_sequence, c.digest, c.kind, c.device, hlo, c.version).where(
+        filters.removed_after(namespace, span.start - 1),
+        c.removal_sequence < span.stop,
+        c.sequence <= written_by,
+        c.kind.in_(kinds),
+        # An entry that got its key later may have been fetched while it still matched any device.
+        or_(filters.matching(connection, namespace, entry_filter), c.key_sequence.is_not(None)),
+    )
+    rows = await connection.execute(query.order_by(c.removal_sequence).limit(limit))
+    return [
+        RemovalRow(sequence, digest, kind, hlo and Key(device, hlo, parse_version(version), kind))
+        for sequence, digest, kind, device, hlo, version in rows
+    ]
+
+
+async def any_removed(
+    connection: AsyncConnection,
+    namespace: Namespace,
+    entry_filter: EntryFilter,
+    kinds: Collection[str] | None,
+) -> bool:
+    """Return whether an entry that matched at the filter's `as_of` has been removed since."""
+    c = entries.c
+    query = select(c.removal_sequence).where(
+        filters.removed_after(namespace, entry_filter.as_of or 0),
+        filters.matching(connection, namespace, entry_filter),
+    )
+    if kinds is not None:
+        query = query.where(c.kind.in_(kinds))
+    return (await connection.execute(query.order_by(c.removal_sequence).limit(1))).first() is not None
+
+
+async def variants_of(
+    connection: AsyncConnection,
+    namespace: Namespace,
+    entry_filter: EntryFilter,
+    keys: Collection[Key],
+    *,
+    written_by: int,
+    toolchain: str | None,
+) -> list[ChangeRow]:
+    """Return the valid entries that differ from one of `keys` at most in their version."""
+    if not keys:
+        return []
+    c = entries.c
+    targets = {(key.kind, key.device, key.hlo) for key in keys}
+    condition = (
+        one_of(connection, c.hlo, list({key.hlo for key in keys}))
+        # Adding 0 makes the database use the index on the hlo.
+        & (c.generation + 0 == namespace.generation)
+        & c.invalidated_at.is_(None)
+        & (c.sequence <= written_by)
+        & filters.matching(connection, namespace, entry_filter)
+    )
+    kinds = {key.kind for key in keys}
+    rows = await _find(connection, condition, toolchain, entry_filter.as_of, kinds, limit=None)
+    return [row for row in rows if row.key and (row.kind, row.key.device, row.key.hlo) in targets]
 
 
 async def _find(

@@ -1,9 +1,10 @@
 """Queries that read entries."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Column, and_, func, select
+from sqlalchemy import Column, ColumnElement, and_, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.entries import Entry, EntryFilter, Provenance, Result
@@ -15,15 +16,17 @@ from tunecache.store.bulk import one_of
 from tunecache.store.queries import filters, namespaces
 from tunecache.store.tables import devices, entries, inventory
 
-_NAMES = "digest kind device hlo version result_text result_binary writer labels created_at"
+_NAMES = "digest kind device hlo version result_text result_binary writer labels created_at stamped"
 COLUMNS: list[Column[Any]] = [entries.c[name] for name in _NAMES.split()]
 
 
 def from_row(row: Sequence[Any]) -> Entry:
     """Build an entry from a row that ends with `COLUMNS`."""
-    digest, kind, device, hlo, version, text, binary, writer, labels, created_at = row[-len(COLUMNS) :]
+    digest, kind, device, hlo, version, text, binary, writer, labels, created_at, stamped = row[
+        -len(COLUMNS) :
+    ]
     key = None if device is None else Key(device, hlo, parse_version(version), kind)
-    return Entry(digest, kind, key, Result(text, binary), Provenance(writer, labels, created_at))
+    return Entry(digest, kind, key, Result(text, binary), Provenance(writer, labels, created_at), stamped)
 
 
 async def find(
@@ -61,6 +64,50 @@ async def _with_namespace(
     )
     rows = (await connection.execute(query.where(tables.namespaces.c.name == namespace_name))).all()
     return namespaces.from_row(rows[0]), [row for row in rows if row[-len(columns)] is not None]
+
+
+async def by_sequence(
+    connection: AsyncConnection, namespace: Namespace, sequences: Sequence[int]
+) -> dict[int, Entry]:
+    """Return the entries with these sequence numbers, valid or not, oldest first."""
+    if not sequences:
+        return {}
+    query = select(entries.c.sequence, *COLUMNS).where(filters.at_sequences(connection, namespace, sequences))
+    return {row[0]: from_row(row) for row in await connection.execute(query.order_by(entries.c.sequence))}
+
+
+async def sequences_matching(
+    connection: AsyncConnection, namespace: Namespace, entry_filter: EntryFilter
+) -> list[int]:
+    """Return the sequence numbers of the valid entries that match."""
+    return await _sequences(connection, filters.valid(connection, namespace, entry_filter))
+
+
+async def sequences_stamped(connection: AsyncConnection, namespace: Namespace) -> list[int]:
+    """Return the sequence numbers of the valid entries that were given the namespace's current version."""
+    current_version = EntryFilter(version=str(namespace.version))
+    return await _sequences(
+        connection, filters.valid(connection, namespace, current_version), entries.c.stamped
+    )
+
+
+async def sequences_left_in(connection: AsyncConnection, namespace: Namespace, span: range) -> list[int]:
+    """Return the sequence numbers in `span` of the entries that nothing but a bump has removed."""
+    c = entries.c
+    in_span = c.sequence.between(span.start, span.stop - 1)
+    return await _sequences(connection, c.namespace_id == namespace.id, in_span, c.invalidated_at.is_(None))
+
+
+async def sequences_invalidated_at(
+    connection: AsyncConnection, namespace: Namespace, time: datetime
+) -> list[int]:
+    """Return the sequence numbers of the entries that the invalidation at this time removed."""
+    return await _sequences(connection, filters.of_namespace(namespace), entries.c.invalidated_at == time)
+
+
+async def _sequences(connection: AsyncConnection, *conditions: ColumnElement[bool]) -> list[int]:
+    # Sorting in SQL would tempt the database to read the whole namespace in the order of its primary key.
+    return sorted((await connection.execute(select(entries.c.sequence).where(*conditions))).scalars())
 
 
 async def count(

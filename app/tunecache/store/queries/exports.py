@@ -1,15 +1,20 @@
 """Queries that count and stream the entries of an export."""
 
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Executable, case, exists, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from tunecache.core.entries import Entry
 from tunecache.core.namespaces import Namespace
 from tunecache.store.bulk import one_of
 from tunecache.store.database import SCAN_SECONDS, deadline
 from tunecache.store.queries import filters
+from tunecache.store.queries.entries import COLUMNS, from_row
 from tunecache.store.tables import entries, toolchain_keys
 
 _BATCH_ROWS = 500
@@ -58,6 +63,33 @@ async def used_by(
         c.namespace_id == namespace.id, c.toolchain == toolchain, one_of(connection, c.digest, digests)
     )
     return (await connection.execute(query)).scalars().all()
+
+
+async def toolchains_of(
+    connection: AsyncConnection, namespace: Namespace, digests: Sequence[str], as_of: int | None
+) -> dict[str, list[str]]:
+    """Return the sorted toolchain tags of each digest that has any."""
+    c = toolchain_keys.c
+    # Adding 0 makes the database use the index on the digest.
+    query = select(c.toolchain, c.digest).where(
+        one_of(connection, c.digest, digests), c.namespace_id + 0 == namespace.id
+    )
+    if as_of is not None:
+        query = query.where(c.sequence + 0 <= as_of)
+    tags = defaultdict(list)
+    for toolchain, digest in sorted(map(tuple, await connection.execute(query))):
+        tags[digest].append(toolchain)
+    return dict(tags)
+
+
+async def whole_entries(
+    connection: AsyncConnection, condition: ColumnElement[bool], as_of: int | None
+) -> AsyncGenerator[dict[int, Entry]]:
+    """Stream entries by sequence number, oldest first, without the keys that were supplied after `as_of`."""
+    query = select(entries.c.sequence, filters.has_key(as_of), *COLUMNS).where(condition)
+    async with aclosing(stream(connection, query.order_by(entries.c.sequence))) as batches:
+        async for rows in batches:
+            yield {row[0]: from_row(row) if row[1] else replace(from_row(row), key=None) for row in rows}
 
 
 def of_every_kind(

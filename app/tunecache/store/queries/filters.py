@@ -1,5 +1,6 @@
 """Builds the WHERE clauses that select entries."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -25,7 +26,7 @@ def valid(
         current = and_(
             entries.c.namespace_id == namespace.id, entries.c.sequence > namespace.bumped_at_sequence
         )
-    return and_(current, entries.c.invalidated_at.is_(None), _matching(connection, namespace, entry_filter))
+    return and_(current, entries.c.invalidated_at.is_(None), matching(connection, namespace, entry_filter))
 
 
 def invalidated(
@@ -43,12 +44,27 @@ def invalidated(
         .where(
             in_namespace,
             or_(entries.c.invalidated_at >= since, bumped),
-            _matching(connection, namespace, entry_filter),
+            matching(connection, namespace, entry_filter),
         )
         .group_by(entries.c.digest)
         .correlate(None)
     )
     return and_(in_namespace, entries.c.sequence.in_(last_of_each_key))
+
+
+def removed_after(namespace: Namespace, sequence: int) -> ColumnElement[bool]:
+    """Match the entries that a change other than a bump has removed after a sequence number."""
+    return and_(entries.c.generation == namespace.generation, entries.c.removal_sequence > sequence)
+
+
+def at_sequences(
+    connection: AsyncConnection, namespace: Namespace, sequences: Sequence[int]
+) -> ColumnElement[bool]:
+    # If its statistics are stale, Postgres uses only the range to narrow the scan of the primary key.
+    in_range = entries.c.sequence.between(min(sequences), max(sequences))
+    return and_(
+        entries.c.namespace_id == namespace.id, in_range, one_of(connection, entries.c.sequence, sequences)
+    )
 
 
 def last_bump(namespace_id: int | ColumnElement[Any], before: datetime) -> Select[Any]:
@@ -119,9 +135,10 @@ def _digests_of(namespace: Namespace, hlos: Select[Any]) -> CompoundSelect[Any]:
     return union_all(with_hlo, hlos.where(func.length(kernels.c.hlo) == _DIGEST_LENGTH))
 
 
-def _matching(
+def matching(
     connection: AsyncConnection, namespace: Namespace, entry_filter: EntryFilter
 ) -> ColumnElement[bool]:
+    """Match the entries that pass the filter, whatever their namespace, and whether or not they are valid."""
     key_conditions = []
     if entry_filter.devices:
         key_conditions.append(one_of(connection, entries.c.device, entry_filter.devices))

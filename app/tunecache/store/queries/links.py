@@ -1,23 +1,15 @@
 """Queries on the links between kernels and the names that a model has for them."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from tunecache.core.entries import Link
 from tunecache.core.namespaces import Namespace
-from tunecache.store.bulk import insert_rows
+from tunecache.store.bulk import insert_rows, one_of
 from tunecache.store.tables import links
-
-
-class Link(NamedTuple):
-    """A name that a model has for a kernel."""
-
-    role: Literal["op_name", "origin"]
-    name: str
-    position: str  # This is an origin's index into a tuple, such as `{1,2}`, or else empty.
-    model: str
 
 
 async def add(
@@ -28,6 +20,16 @@ async def add(
         for link, kernel_id in new_links
     )
     await insert_rows(connection, links, rows, skip_existing=True)
+
+
+async def by_kernel(connection: AsyncConnection, kernel_ids: Sequence[int]) -> dict[int, list[Link]]:
+    query = select(links.c.kernel_id, *(links.c[name] for name in Link._fields))
+    found = defaultdict(list)
+    for kernel_id, *fields in await connection.execute(
+        query.where(one_of(connection, links.c.kernel_id, kernel_ids))
+    ):
+        found[kernel_id].append(Link._make(fields))
+    return dict(found)
 
 
 async def of_kernels(connection: AsyncConnection, kernel_ids: Sequence[int], limit: int) -> list[Link]:

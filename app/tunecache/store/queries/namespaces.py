@@ -1,17 +1,15 @@
 """Queries on namespaces, and on the counter of their changes."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import fields, replace
-from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
-from sqlalchemy import bindparam, insert, select, update
+from sqlalchemy import bindparam, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.namespaces import FIRST_VERSION, Namespace, new_epoch
 from tunecache.store.bulk import insert_rows, one_of
-from tunecache.store.queries import audit
-from tunecache.store.tables import change_counter, invalidations, namespaces
+from tunecache.store.tables import change_counter, namespaces
 
 COLUMNS = [namespaces.c[field.name] for field in fields(Namespace)]
 
@@ -60,7 +58,7 @@ async def create_and_lock(connection: AsyncConnection, namespace_name: str) -> N
     if namespace.generation:
         return namespace
     change = await next_change(connection)
-    return await _save(connection, replace(namespace, generation=change), change)
+    return await save(connection, replace(namespace, generation=change), change)
 
 
 async def advance_sequence(connection: AsyncConnection, namespace: Namespace, last: int) -> Namespace:
@@ -68,62 +66,6 @@ async def advance_sequence(connection: AsyncConnection, namespace: Namespace, la
     if last != namespace.sequence:
         await connection.execute(_UPDATE, {"which": namespace.id, "sequence": last})
     return replace(namespace, sequence=last)
-
-
-async def start_epoch(
-    connection: AsyncConnection,
-    namespace: Namespace,
-    action: Literal["bump", "invalidate", "replace", "restore"],
-    *,
-    actor: str,
-    now: datetime,
-    reason: str | None = None,
-    entries: int | None = None,
-    details: Mapping[str, object] | None = None,
-) -> Namespace:
-    """Give the locked namespace a new epoch, and record why. A bump also ends its generation."""
-    change = await next_change(connection)
-    namespace = replace(namespace, epoch=new_epoch(), epoch_started_at=now, sequence=namespace.sequence + 1)
-    if action == "bump":
-        namespace = replace(namespace, generation=change, bumped_at_sequence=namespace.sequence)
-    await connection.execute(
-        insert(invalidations).values(
-            namespace_id=namespace.id,
-            sequence=namespace.sequence,
-            action=action,
-            version=namespace.version,
-            entries=entries,
-            actor=actor,
-            reason=reason,
-            created_at=now,
-        )
-    )
-    details = {"version": namespace.version, "entries": entries, **(details or {})}
-    event = audit.AuditEvent(
-        created_at=now, namespace=namespace.name, action=action, actor=actor, reason=reason, details=details
-    )
-    await audit.record(connection, event)
-    return await _save(connection, namespace, change)
-
-
-async def invalidations_between(
-    connection: AsyncConnection, namespace: Namespace, since: datetime, until: datetime, limit: int
-) -> list[tuple[datetime, str, int]]:
-    """Return (time, action, version) for the last `limit` invalidations in the period, oldest first."""
-    c = invalidations.c
-    query = select(c.created_at, c.action, c.version).where(
-        c.namespace_id == namespace.id, c.created_at >= since, c.created_at < until
-    )
-    rows = await connection.execute(query.order_by(c.sequence.desc()).limit(limit))
-    return [(at, action, version) for at, action, version in rows][::-1]
-
-
-async def last_bumps(connection: AsyncConnection, namespace: Namespace, limit: int) -> dict[int, datetime]:
-    """Return the times of the last `limit` bumps by sequence number, oldest first."""
-    c = invalidations.c
-    query = select(c.sequence, c.created_at).where(c.namespace_id == namespace.id, c.action == "bump")
-    rows = await connection.execute(query.order_by(c.sequence.desc()).limit(limit))
-    return dict([(sequence, at) for sequence, at in rows][::-1])
 
 
 async def last_change(connection: AsyncConnection) -> int:
@@ -145,7 +87,8 @@ async def next_change(connection: AsyncConnection) -> int:
     return int((await connection.execute(count)).scalar_one())
 
 
-async def _save(connection: AsyncConnection, namespace: Namespace, change: int) -> Namespace:
+async def save(connection: AsyncConnection, namespace: Namespace, change: int) -> Namespace:
+    """Store the locked namespace's state, as a change that every replica must apply."""
     values = {column.name: getattr(namespace, column.name) for column in COLUMNS[2:]}
     await connection.execute(_UPDATE, {"which": namespace.id, **values, "last_change": change})
     return namespace

@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tunecache.core.namespaces import Namespace
 from tunecache.store import tables
 from tunecache.store.bulk import has_rows, one_of
-from tunecache.store.queries import similarity
+from tunecache.store.queries import history, similarity
 from tunecache.store.queries.filters import digest_index_conditions, last_bump, of_namespace
 from tunecache.store.tables import conflicts, entries, namespaces, toolchain_keys
 
@@ -36,6 +36,7 @@ async def purge_entries(
     expired = (await connection.execute(bumped)).all() or (await connection.execute(marked)).all()
     if not expired:
         return 0
+    await history.purge(connection, namespace, before)
     sequences = [row.sequence for row in expired]
     for table, column in ((conflicts, conflicts.c.entry_sequence), (entries, c.sequence)):
         await connection.execute(

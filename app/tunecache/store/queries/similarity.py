@@ -191,5 +191,10 @@ async def entries_with(
     return [from_row(row) for row in rows]
 
 
-async def classic_hlo(connection: AsyncConnection, kernel_id: int) -> str | None:
-    return (await connection.execute(select(kernels.c.classic_hlo).where(kernels.c.id == kernel_id))).scalar()
+async def classic_hlos(connection: AsyncConnection, kernel_ids: Sequence[int]) -> dict[int, str]:
+    """Return the HLO text behind each of these kernels that is a fingerprint."""
+    c = kernels.c
+    query = select(c.id, c.classic_hlo).where(
+        one_of(connection, c.id, kernel_ids), c.classic_hlo.is_not(None)
+    )
+    return {row.id: row.classic_hlo for row in await connection.execute(query)}

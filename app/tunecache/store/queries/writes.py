@@ -6,17 +6,18 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Executable, bindparam, select, update
+from sqlalchemy import ARRAY, BigInteger, Executable, bindparam, func, literal, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tunecache.core.entries import Entry, EntryFilter, Provenance, Result
+from tunecache.core.entries import Entry, Provenance, Result
 from tunecache.core.keys import Key
 from tunecache.core.namespaces import Namespace
 from tunecache.store.bulk import as_arrays, insert_rows, is_postgres, one_of_parameter, unnested
-from tunecache.store.queries import filters
+from tunecache.store.queries import filters, namespaces
 from tunecache.store.tables import entries, toolchain_keys
 
 _BATCH_DIGESTS = 5000
+_BATCH_REMOVALS = 1000
 
 
 @dataclass(slots=True)
@@ -77,6 +78,7 @@ async def insert(connection: AsyncConnection, namespace: Namespace, by_sequence:
             "kind": entry.kind,
             **_key_columns(entry.key),
             **result_columns(entry.result, entry.provenance),
+            "stamped": entry.stamped,
         }
         for sequence, entry in by_sequence.items()
     )
@@ -115,11 +117,30 @@ async def record_toolchains(
     await insert_rows(connection, toolchain_keys, rows, skip_existing=True)
 
 
-async def invalidate(
-    connection: AsyncConnection, namespace: Namespace, entry_filter: EntryFilter, now: datetime
-) -> int:
-    """Mark the matching entries as invalidated, and return how many there were."""
-    statement = (
-        update(entries).where(filters.valid(connection, namespace, entry_filter)).values(invalidated_at=now)
-    )
-    return (await connection.execute(statement)).rowcount
+async def remove(
+    connection: AsyncConnection, namespace: Namespace, sequences: Sequence[int], now: datetime
+) -> Namespace:
+    """Mark entries as invalidated, and give each removal the namespace's next sequence number."""
+    statement = update(entries).values(invalidated_at=now)
+    for start in range(0, len(sequences), _BATCH_REMOVALS):
+        batch = list(sequences[start : start + _BATCH_REMOVALS])
+        last_used = namespace.sequence + start
+        if is_postgres(connection):
+            # Use a single statement, because each statement runs the trigger that maintains the summaries.
+            position = func.array_position(literal(batch, ARRAY(BigInteger)), entries.c.sequence)
+            await connection.execute(
+                statement.where(filters.at_sequences(connection, namespace, batch)).values(
+                    removal_sequence=literal(last_used, BigInteger) + position
+                )
+            )
+        else:
+            await connection.execute(
+                statement.where(
+                    entries.c.namespace_id == namespace.id, entries.c.sequence == bindparam("entry")
+                ),
+                [
+                    {"entry": entry, "removal_sequence": number}
+                    for number, entry in enumerate(batch, last_used + 1)
+                ],
+            )
+    return await namespaces.advance_sequence(connection, namespace, namespace.sequence + len(sequences))
