@@ -27,7 +27,7 @@ class Run:
     logs: tuple = ()  # The logs of the replicas that printed a traceback.
 
 
-def run(seed, operations, *, faults=FAULTS, command=COMMAND, concurrent_episodes=3):
+def run(seed, operations, *, faults=FAULTS, command=COMMAND, concurrent_episodes=6):
     """Run until every fault was injected and `operations` were checked, or until a rule is broken."""
     rng = random.Random(seed)
     injections = []
