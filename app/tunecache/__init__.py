@@ -8,6 +8,7 @@ from tunecache.core.release import VERSION as __version__
 # even typing, and imports each public name on first use.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from tunecache.agent.embedded import enable
     from tunecache.client.async_client import AsyncClient
     from tunecache.client.models import Pulled, Pushed, Undone, Written
     from tunecache.client.sync_client import Client
@@ -28,6 +29,7 @@ else:
         "AsyncClient": "client.async_client",
         "Client": "client.sync_client",
         "Key": "core.keys",
+        "enable": "agent.embedded",
         "onednn_key": "kinds.onednn.key",
         **dict.fromkeys(("Pulled", "Pushed", "Undone", "Written"), "client.models"),
     }
@@ -59,5 +61,6 @@ __all__ = [
     "Undone",
     "Written",
     "__version__",
+    "enable",
     "onednn_key",
 ]

@@ -14,7 +14,7 @@ from tunecache.core.errors import TunecacheError
 from tunecache.core.validation import check_toolchain, parse_labels
 
 if TYPE_CHECKING:
-    from tunecache.runner.session import Summary
+    from tunecache.runner.session import Outcome
 
 # `env` and `timeout` use the same statuses, to tell their own failures from the command's.
 _CACHE_FAILURE = 125
@@ -68,7 +68,7 @@ def run(command: tuple[str, ...], label: tuple[str, ...], as_json: bool, **value
 
     If the cache fails, this prints a warning and runs the command anyway. It exits with the command's status.
     """
-    gc.disable()  # Almost every object lives until exit, so garbage collection would only cost time.
+    gc.disable()  # What is created before the command starts lives until exit.
     if values["offline"] and values["snapshot"] is not None:
         raise click.UsageError("--snapshot needs the server, so it cannot go with --offline.")
     if values["frozen"] and values["warm"]:
@@ -81,15 +81,15 @@ def run(command: tuple[str, ...], label: tuple[str, ...], as_json: bool, **value
     values["url_was_given"] = (
         click.get_current_context().get_parameter_source("url") != ParameterSource.DEFAULT
     )
-    from tunecache.runner import process, toolchain
+    from tunecache.runner import detection, process
 
     try:
         # The detection runs in a subprocess while the remaining modules are imported.
-        wait_for_toolchain = toolchain.detect(command, os.environ, values["timeout"])
-        from tunecache.runner.options import RunOptions
+        wait_for_detection = detection.detect(command, os.environ, values["timeout"])
+        from tunecache.plugins.job_config import JobConfig
         from tunecache.runner.session import RunSession
 
-        session = RunSession(wait_for_toolchain(), RunOptions(**values), _log)
+        session = RunSession(command, wait_for_detection(), JobConfig(**values), _log)
         variables = session.prepare()
     except Exception as error:  # Not even a bug in tunecache may fail a build.
         if _report_failure(error, "The command runs without the cache.", strict=values["strict"]):
@@ -97,6 +97,8 @@ def run(command: tuple[str, ...], label: tuple[str, ...], as_json: bool, **value
         session = None
         variables = {}
 
+    gc.freeze()
+    gc.enable()
     try:
         status = process.run(command, {**os.environ, **variables})
     except (OSError, ValueError) as error:
@@ -106,9 +108,11 @@ def run(command: tuple[str, ...], label: tuple[str, ...], as_json: bool, **value
     failed = False
     try:
         if session:
-            summary = session.finish(command_succeeded=status == 0)
-            _report(summary, as_json=as_json)
-            failed = summary.failed
+            outcome = session.finish(command_succeeded=status == 0)
+            _report(outcome, as_json=as_json)
+            failed = outcome.failed
+            if outcome.stopped_by_plugin and status > 0:
+                status = _CACHE_FAILURE
     except (Exception, KeyboardInterrupt) as error:
         failed = _report_failure(error, "New results may not have been shared.", strict=values["strict"])
     process.exit_with_status(_CACHE_FAILURE if failed and status == 0 else status)
@@ -122,21 +126,26 @@ def _log(text: str, prefix: str = "tunecache: ") -> None:
 
 def _report_failure(error: BaseException, consequence: str, *, strict: bool) -> bool:
     """Log a failure of the cache, and return whether it must fail the run."""
-    if isinstance(error, OSError):
-        cause = f"{error.filename or 'TUNECACHE_DIR'}: {error.strerror}."
-    else:
-        cause = str(error) if isinstance(error, TunecacheError) else f"{error!r}."
+    from tunecache.agent.messages import describe
+
+    cause = describe(error)
     _log(f"error: {cause}" if strict else f"warning: {cause} {consequence}")
     return strict
 
 
-def _report(summary: "Summary", *, as_json: bool) -> None:
+def _report(run_outcome: "Outcome", *, as_json: bool) -> None:
+    summary = run_outcome.summary
     if as_json:
-        _log(
-            json.dumps({"reused": summary.reused, "tuned": summary.tuned, "shared": summary.shared}),
-            prefix="",
-        )
+        counts = {"reused": summary.reused, "tuned": summary.tuned, "shared": summary.shared}
+        unshared = {"unshared_seconds": round(sum(run_outcome.unshared_seconds.values()), 3)}
+        _log(json.dumps(counts | unshared if run_outcome.unshared_seconds else counts), prefix="")
         return
+    if unshared_seconds := run_outcome.unshared_seconds:
+        slowest = max(unshared_seconds, key=unshared_seconds.__getitem__)
+        _log(
+            f"{sum(unshared_seconds.values()):.1f} s went to tuning that cannot be shared, "
+            f"most of all to {slowest}."
+        )
     reused = "reuse unknown (no dump from XLA)" if summary.reused is None else f"{summary.reused} reused"
     if summary.tuned == 0:
         outcome = ""

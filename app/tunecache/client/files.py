@@ -12,8 +12,8 @@ def read_whole(path: str | int) -> bytes:
         return file.readall()
 
 
-def write_in_place(path: str, content: bytes) -> None:
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+def write_whole(path: str, content: bytes, flags: int = os.O_TRUNC) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o666)
     try:
         while content:
             content = content[os.write(descriptor, content) :]

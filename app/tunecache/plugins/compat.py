@@ -11,6 +11,12 @@ def require_parameters(function: Callable[..., Any], *names: str) -> None:
         raise TypeError(f"{function.__qualname__} no longer takes ({', '.join(names)})")
 
 
+def require_attributes(owner: object, *names: str) -> None:
+    """Raise AttributeError if a module or class has lost a name that the plugin will use later."""
+    for name in names:
+        getattr(owner, name)
+
+
 def locals_of_caller(name: str, owner: type) -> dict[str, Any] | None:
     """Return the variables of the nearest running method `name` whose `self` is an instance of `owner`.
 

@@ -15,12 +15,8 @@ from helion.autotuner.base_search import BaseSearch
 from helion.autotuner.local_cache import LocalAutotuneCache
 from helion.autotuner.remote_cache import RemoteAutotuneCache, RemoteCacheBackend
 
-from tunecache.core.keys import Key
-from tunecache.core.limits import Limits
-from tunecache.core.statistics import KeyDimensions
-from tunecache.kinds import helion as kind
-from tunecache.plugins import compat, events, frozen, helion_settings, keys
-from tunecache.plugins.remote_cache import get_remote_cache
+from . import compat, helion_settings, keys, reports, results
+from .keys import Key
 
 
 class Backend(RemoteCacheBackend):
@@ -31,7 +27,7 @@ class Backend(RemoteCacheBackend):
         self._prefix = prefix or ""
         self._cache: Any = None
         self.shareable = False
-        with events.catch_errors():
+        with reports.catch_errors():
             # Helion's own key leaves out most settings, so a short search would be mistaken for a full one.
             if caller := compat.locals_of_caller("__init__", AutotuneCacheBase):
                 self._cache = caller["self"]
@@ -41,29 +37,31 @@ class Backend(RemoteCacheBackend):
                 self._prefix += "".join(f"{setting} " for setting in settings)
             self.shareable = True
             # A forced search never looks its key up, but must still learn the epoch before it begins.
-            get_remote_cache().prefetch(KeyDimensions.of(_key("any")))
+            results.is_available()
 
     def get(self, key: str) -> str | None:
-        with events.catch_errors():
-            if self.shareable and (result := get_remote_cache().peek(full_key := _key(self._prefix + key))):
-                if self._cache and not _is_usable(self._cache, result):
-                    events.warn_unusable_result(full_key, self._cache.kernel.kernel.name)
+        with reports.catch_errors():
+            if self.shareable and (stored := results.look_up(full_key := self.full_key(key))):
+                if self._cache and not _is_usable(self._cache, stored.text):
+                    reports.warn_unusable_result(stored.digest, self._cache.kernel.kernel.name)
                     return None
-                get_remote_cache().count_hit(full_key)
-                return result
+                results.count_hit(full_key)
+                return stored.text
         return None
 
     def put(self, key: str, data: str) -> None:
         if not self.shareable:
             return
-        with events.catch_errors():
-            full_key = _key(self._prefix + key)
+        with reports.catch_errors():
+            full_key = self.full_key(key)
             search = self._cache and self._cache.autotuner
             if search and search._prepared and not math.isfinite(search.best_perf_so_far):
-                events.discard(full_key, self._cache.kernel.kernel.name, "no config was measured")
+                reports.discard(full_key, self._cache.kernel.kernel.name, "no config was measured")
                 return
-            written = get_remote_cache().put(full_key, kind.KIND.read_result(data, Limits()))
-            self.lost_race = written is not None and written.status == "conflict"
+            self.lost_race = results.put(full_key, data) is not None
+
+    def full_key(self, key: str) -> Key:
+        return Key("helion", keys.current_device(), _version(), self._prefix + key)
 
 
 def _is_usable(helion_cache: Any, result: str) -> bool:
@@ -74,10 +72,6 @@ def _is_usable(helion_cache: Any, result: str) -> bool:
     except Exception:
         return False
     return True
-
-
-def _key(key: str) -> Key:
-    return keys.key_for(kind.NAME, keys.current_device(), _version(), key)
 
 
 @cache
@@ -92,8 +86,9 @@ def _version() -> str:
 
 def install() -> None:
     compat.require_parameters(RemoteAutotuneCache.autotune, "self", "skip_cache")
-    frozen.watch(AutotuneCacheBase, "_run_autotune_trials", _kernel_name)
-    frozen.watch(BaseSearch, "autotune", _kernel_name)  # A list of `configs` is searched without a cache.
+    reports.watch_for_unshared_tuning(AutotuneCacheBase, "_run_autotune_trials", _kernel_name)
+    # A list of `configs` is searched without a cache.
+    reports.watch_for_unshared_tuning(BaseSearch, "autotune", _kernel_name)
     cache_classes["LocalAutotuneCache"] = _SharedCache  # This is the name of Helion's default cache.
 
 
@@ -103,15 +98,15 @@ def _kernel_name(search_or_cache: Any) -> str:
     return str(getattr(kernel, "name", "a function that Helion tunes"))
 
 
-class _NoLocalResults(LocalAutotuneCache):
-    """An empty fallback for a remote miss. Helion's own local files would survive a bump."""
+class _LocalResultsInOutage(LocalAutotuneCache):
+    """The fallback for a remote miss. Helion's own files survive a bump, so only an outage uses them."""
 
-    def get(self) -> None:
-        return None
+    def get(self) -> Any:
+        return None if results.is_available() else super().get()
 
 
-class _SharedCache(RemoteAutotuneCache, _NoLocalResults):
-    """Helion's cache, with tunecache as its only source of results."""
+class _SharedCache(RemoteAutotuneCache, _LocalResultsInOutage):
+    """Helion's cache, with tunecache as its source of results."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         # RemoteAutotuneCache.__init__ would load the backend from a variable, which children would inherit.
@@ -122,13 +117,25 @@ class _SharedCache(RemoteAutotuneCache, _NoLocalResults):
         return self._backend.shareable and super()._search_policy_allows_cache_io()
 
     def get(self) -> Any:
-        with events.catch_errors():
+        with reports.catch_errors():
             return super().get()
         return None
 
+    def _is_shared(self) -> bool:
+        return self._search_policy_allows_cache_io() and not should_skip_cache()
+
+    def _run_autotune_trials(self, *arguments: Any, **options: Any) -> Any:
+        key = None
+        with reports.catch_errors():
+            if self._is_shared():
+                key = self._backend.full_key(self.key.stable_hash())
+        if key:
+            reports.fail_if_frozen(key, self.kernel.kernel.name)
+        return super()._run_autotune_trials(*arguments, **options)
+
     def autotune(self, *, skip_cache: bool = False) -> Any:
         """Tune, and adopt the winner if another process was first, unless the search is forced."""
-        with frozen.reported_by_plugin(self._search_policy_allows_cache_io() and not should_skip_cache()):
+        with reports.reported_by_plugin(self._is_shared()):
             config = super().autotune(skip_cache=skip_cache)
         if self._backend.lost_race and not skip_cache and self.get() is not None:
             return super().autotune()

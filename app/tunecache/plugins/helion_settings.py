@@ -7,7 +7,7 @@ from typing import Any
 from helion.autotuner import LFBOTreeSearch
 from helion.autotuner.effort_profile import get_effort_profile
 
-from tunecache.plugins import settings_text
+from . import settings_text
 
 # The defaults are written out, since Helion takes its own from the environment.
 # Helion's key already covers best-of-k, input banks, the L2 sweep and the benchmark prelude.

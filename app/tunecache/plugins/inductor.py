@@ -1,7 +1,10 @@
 """Shares the best configs of PyTorch Inductor's kernels, through hooks that PyTorch keeps private."""
 
+import json
 import math
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial, wraps
 from typing import Any
 
@@ -11,13 +14,9 @@ from torch._inductor.runtime.autotune_cache import AutotuneCache
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from torch._inductor.triton_bundler import TritonBundler
 
-from tunecache.core.entries import Result
-from tunecache.core.keys import Key
-from tunecache.core.limits import Limits
-from tunecache.core.statistics import KeyDimensions
-from tunecache.kinds import inductor as kind
-from tunecache.plugins import compat, events, frozen, inductor_configs, keys, machine_errors
-from tunecache.plugins.remote_cache import get_remote_cache
+from . import compat, inductor_configs, keys, machine_errors, reports, results
+from .keys import Key
+from .results import Stored
 
 # The methods with which Inductor chooses a config, each with the attribute that it sets on its result.
 _STAGES = {
@@ -25,6 +24,7 @@ _STAGES = {
     "_coordinate_descent_tuning": "found_by_coordesc",
     "_combo_sequential_autotune": "found_by_combo_autotune",
 }
+_OPTIONAL_STAGE = "_combo_sequential_autotune"  # PyTorch has it from 2.12.
 _create = AutotuneCache.create
 _read_best = AutotuneCache.read_best
 _init = CachingAutotuner.__init__
@@ -40,31 +40,31 @@ class Backend(RemoteCacheBackend):
 
     def __init__(self) -> None:
         super().__init__()
-        self.hit_key: Key | None = None
-        self.pending_write: tuple[Key, Result] | None = None
-        with events.catch_errors():
+        self.hit: tuple[Key, Stored] | None = None
+        self.pending_write: tuple[Key, str] | None = None
+        with reports.catch_errors():
             # The timing process never looks a key up, but must still learn the epoch before it begins.
-            get_remote_cache().prefetch(KeyDimensions.of(_key("any")))
+            results.is_available()
 
     def _get(self, key: str) -> bytes | None:
-        with events.catch_errors():
-            if (result := get_remote_cache().peek(full_key := _key(key))) is not None:
-                self.hit_key = full_key
-                return result.encode()
+        with reports.catch_errors():
+            if stored := results.look_up(full_key := _key(key)):
+                self.hit = full_key, stored
+                return stored.text.encode()
         return None
 
     def _put(self, key: str, data: bytes) -> None:
-        with events.catch_errors():
-            self.pending_write = _key(key), kind.KIND.read_result(data, Limits())
+        with reports.catch_errors():
+            self.pending_write = _key(key), data.decode()
             self.submit()
 
     def submit(self) -> None:
         if self.pending_write:
-            get_remote_cache().put_pending(*self.pending_write)
+            results.put_pending(*self.pending_write)
 
     def withdraw(self) -> None:
         if self.pending_write:
-            get_remote_cache().withdraw_pending(self.pending_write[0])
+            results.withdraw_pending(self.pending_write[0])
 
 
 def _backend_of(autotune_cache: Any) -> Backend | None:
@@ -78,7 +78,7 @@ def _key(key: str) -> Key:
     Listings show the start of a key, so the part that many kernels share goes last.
     """
     tuned = " ".join([*reversed(key.split("::")), *inductor_configs.benchmark_changes()])
-    return keys.key_for(kind.NAME, _device(), str(torch.__version__), tuned)
+    return Key("inductor", _device(), str(torch.__version__), tuned)
 
 
 _device = cache(keys.visible_devices)
@@ -89,19 +89,23 @@ def install() -> None:
     compat.require_parameters(_read_best, "self", "inductor_meta", "configs")
     compat.require_parameters(_put_static_autotuner, "key", "kernel")
     compat.require_parameters(_load_autotuners, "static_autotuners")
-    methods = {name: _wrap_stage(getattr(CachingAutotuner, name), mark) for name, mark in _STAGES.items()}
+    methods = {
+        name: _wrap_stage(getattr(CachingAutotuner, name), mark)
+        for name, mark in _STAGES.items()
+        if name != _OPTIONAL_STAGE or hasattr(CachingAutotuner, name)
+    }
     for name in ("_precompile_config", "bench"):
         methods[name] = _recording_machine_errors(getattr(CachingAutotuner, name))
     if hasattr(CachingAutotuner, "_make_launcher"):  # Sharing works without it, so it is not required.
         methods["_make_launcher"] = _recording_load_errors(CachingAutotuner._make_launcher)
     if RemoteAutotuneCache.backend_override_cls is not None:
-        events.warn("the inductor plugin is off, since Inductor already has another remote cache backend.")
+        reports.warn("the inductor plugin is off, since Inductor already has another remote cache backend.")
         return
     for name, method in methods.items():
         setattr(CachingAutotuner, name, method)
     CachingAutotuner.__init__ = _init_with_reset
     RemoteAutotuneCache.backend_override_cls = Backend
-    AutotuneCache.create = staticmethod(_create_remote_only)
+    AutotuneCache.create = staticmethod(_create_with_remote)
     AutotuneCache.read_best = _read_usable_config
     TritonBundler.put_static_autotuner = staticmethod(_bundle)
     TritonBundler.load_autotuners = staticmethod(_unbundle)
@@ -109,14 +113,26 @@ def install() -> None:
 
 def _read_usable_config(autotune_cache: Any, inductor_meta: dict[str, Any], configs: list[Any]) -> Any:
     """Return the stored config if it is usable. Inductor would accept one that it could never have found."""
-    config = _read_best(autotune_cache, inductor_meta, configs)
-    if not ((backend := _backend_of(autotune_cache)) and backend.hit_key):
-        return config
-    with events.catch_errors():
+    if not (backend := _backend_of(autotune_cache)):
+        return _read_best(autotune_cache, inductor_meta, configs)
+    # Inductor's local files are read first and survive a bump, so they are used only in an outage.
+    local_cache = autotune_cache.local_cache
+    autotune_cache.local_cache = None
+    try:
+        config = _read_best(autotune_cache, inductor_meta, configs)
+    finally:
+        autotune_cache.local_cache = local_cache
+    with reports.catch_errors():
+        if not backend.hit:
+            return None if results.is_available() else _read_best(autotune_cache, inductor_meta, configs)
+        key, stored = backend.hit
         if config and (usable := inductor_configs.as_tuned(config, configs, inductor_meta)):
-            get_remote_cache().count_hit(backend.hit_key)
+            results.count_hit(key)
+            if local_cache:
+                with suppress(OSError):
+                    local_cache[0].put(local_cache[1], json.loads(stored.text))
             return usable
-        events.warn_unusable_result(backend.hit_key, inductor_meta.get("kernel_name", "a kernel"))
+        reports.warn_unusable_result(stored.digest, inductor_meta.get("kernel_name", "a kernel"))
     return None
 
 
@@ -127,7 +143,7 @@ def _is_hit(kernel: Any) -> bool:
 @wraps(_init)
 def _init_with_reset(kernel: Any, /, *arguments: Any, **options: Any) -> None:
     _init(kernel, *arguments, **options)
-    with events.catch_errors():
+    with reports.catch_errors():
         if kernel.reset_to_zero_arg_names and _is_hit(kernel):
             # This is set on the instance, so that other launches are not slowed. It survives a worker's
             # pickling.
@@ -168,7 +184,7 @@ def _recording_load_errors(make_launcher: Callable[..., Any]) -> Callable[..., A
     @wraps(make_launcher)
     def run(kernel: Any, /, *arguments: Any, **options: Any) -> Any:
         outcome = make_launcher(kernel, *arguments, **options)
-        with events.catch_errors():
+        with reports.catch_errors():
             _, error = outcome
             if error and (reason := machine_errors.describe(error)):
                 kernel.tunecache_machine_error = reason
@@ -183,26 +199,29 @@ def _wrap_stage(stage: Callable[..., Any], mark: str | None) -> Callable[..., An
     @wraps(stage)
     def run(kernel: Any, /, *arguments: Any, **options: Any) -> Any:
         backend = None
-        with events.catch_errors():
-            if not (backend := _backend_of(kernel.save_cache_hook and kernel.save_cache_hook.__self__)):
-                frozen.warn_unshared_kernel(kernel.fn.__name__)
-            elif mark and _is_hit(kernel):
+        with reports.catch_errors():
+            backend = _backend_of(kernel.save_cache_hook and kernel.save_cache_hook.__self__)
+            if backend and mark and _is_hit(kernel):
                 # Inductor loses this attribute when a worker returns the kernel.
                 setattr(arguments[0].config, mark, True)
                 return arguments[0]
-            else:
+            if backend:
                 # Inductor has already saved a result, but this stage may change it or be interrupted.
                 backend.withdraw()
+        started = time.monotonic()
         launcher = stage(kernel, *arguments, **options)
-        with events.catch_errors():
+        with reports.catch_errors():
+            seconds = time.monotonic() - started
             if backend:
-                _submit_if_measured(kernel, launcher or kernel.launchers[0], backend)
+                _submit_if_measured(kernel, launcher or kernel.launchers[0], backend, seconds)
+            else:
+                reports.report_unshared(kernel.fn.__name__, seconds)
         return launcher
 
     return run
 
 
-def _submit_if_measured(kernel: Any, winner: Any, backend: Backend) -> None:
+def _submit_if_measured(kernel: Any, winner: Any, backend: Backend, seconds: float) -> None:
     """Submit the result if its config was timed. The result holds no timing, so only this process knows."""
     if not backend.pending_write:
         return
@@ -211,21 +230,22 @@ def _submit_if_measured(kernel: Any, winner: Any, backend: Backend) -> None:
     name = kernel.fn.__name__
     timing = kernel.coordesc_tuner.lookup_in_cache(winner.config)
     if reason := getattr(kernel, "tunecache_machine_error", None):
-        events.discard(key, name, reason)
+        reports.discard(key, name, reason)
     elif timing is not None and math.isfinite(timing):
         backend.submit()
     elif "SPILLING" in str(kernel.benchmark_failure_reasons.get(winner)):
-        frozen.warn_unshared_kernel(name)  # Inductor times no config that spills registers, on any machine.
+        # Inductor times no config that spills registers, on any machine.
+        reports.report_unshared(name, seconds)
     else:
-        events.discard(key, name, "no config was measured")
+        reports.discard(key, name, "no config was measured")
 
 
-def _create_remote_only(inductor_meta: dict[str, Any], filename: str, configs_hash: str) -> Any:
-    """Create a kernel's cache without Inductor's local files, which are read first and survive a bump."""
+def _create_with_remote(inductor_meta: dict[str, Any], filename: str, configs_hash: str) -> Any:
+    """Create a kernel's cache with its remote part turned on, unless the user has turned it off."""
     if inductor_meta.get("autotune_remote_cache") is not False and inductor_meta.get("backend_hash"):
-        inductor_meta = inductor_meta | {"autotune_remote_cache": True, "autotune_local_cache": False}
+        inductor_meta = inductor_meta | {"autotune_remote_cache": True}
     created = _create(inductor_meta, filename, configs_hash)
-    with events.catch_errors():
+    with reports.catch_errors():
         if created and created.remote_cache:
             remote, key = created.remote_cache
             created.remote_cache = remote, f"{inductor_meta.get('kernel_name', 'kernel')} {key}"

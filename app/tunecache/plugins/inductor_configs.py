@@ -1,11 +1,11 @@
 """Checks that Inductor could have found a stored config, and finds the settings that change its timings."""
 
+import json
 from typing import Any
 
 import torch._inductor.config
 
-from tunecache.kinds import json_result
-from tunecache.plugins import settings_text
+from . import settings_text
 
 # Inductor writes its other search settings into each kernel's source, which its own key covers.
 _BENCHMARK_DEFAULTS = {
@@ -59,5 +59,5 @@ def _differences(offered: Any, loaded: Any) -> set[str]:
     return {
         name
         for name in first.keys() | second.keys()
-        if json_result.canonical_json(first.get(name)) != json_result.canonical_json(second.get(name))
+        if json.dumps(first.get(name), sort_keys=True) != json.dumps(second.get(name), sort_keys=True)
     }

@@ -6,21 +6,21 @@ They include the device's model, which the frameworks' own keys do not identify.
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-from tunecache.core.errors import InvalidInputError
-from tunecache.core.keys import Key, parse_version
-from tunecache.core.limits import Limits
-from tunecache.kinds import json_result
+from .connection import PluginError
 
 # A repr that contains this has a memory address, so no other process would get the same key.
 ADDRESS = " at 0x"
 
 
-def key_for(kind: str, device: str, version: str, tuned: str) -> Key:
-    key = Key(device, tuned, parse_version(version), kind)
-    json_result.check_key(key, Limits())
-    return key
+class Key(NamedTuple):
+    """A key as the agent takes it. The agent validates it."""
+
+    kind: str
+    device: str
+    version: str
+    hlo: str
 
 
 def current_device() -> str:
@@ -50,7 +50,7 @@ def _device(properties_of: Callable[[str, Any], Iterable[Any]]) -> str:
         for device_type in ("cuda", "xpu"):
             if (gpus := getattr(torch, device_type)).is_available():
                 return " + ".join(dict.fromkeys(map(_model, properties_of(device_type, gpus))))
-    raise InvalidInputError("PyTorch knows of no GPU here. Name the device's model in TUNECACHE_DEVICE.")
+    raise PluginError("PyTorch knows of no GPU here. Name the device's model in TUNECACHE_DEVICE.")
 
 
 def _model(properties: Any) -> str:

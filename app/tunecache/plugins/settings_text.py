@@ -8,7 +8,7 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
-from tunecache.plugins import keys
+from . import keys
 
 _MAX_DEPTH = 6  # A function can refer to itself through its closure.
 

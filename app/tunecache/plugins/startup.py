@@ -1,7 +1,8 @@
 """Installs each plugin when its framework is imported.
 
-If TUNECACHE_PLUGINS is set, `tunecache.pth` calls `watch` as Python starts. This reaches Inductor's compile
-workers too. Unlike a framework's own variables, it cannot crash a Python that lacks tunecache.
+`watch` is called as Python starts: by `bootstrap/sitecustomize.py` under `run`, and by `tunecache.pth` if
+TUNECACHE_PLUGINS is set. This reaches Inductor's compile workers too. Unlike a framework's own variables,
+it cannot crash a Python that lacks tunecache.
 """
 
 import os
@@ -10,65 +11,81 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from tunecache.core.frameworks import FRAMEWORKS, PLUGINS, PLUGINS_VARIABLE, PluginSelection
+from .frameworks import FRAMEWORKS, PLUGINS, PLUGINS_VARIABLE, Framework, PluginSelection
 
 
 def watch() -> None:
     # In a virtual environment, Python reads each .pth file twice.
-    if any(isinstance(finder, _ImportHook) for finder in sys.meta_path):
+    if active_package():
         return
     selection = PluginSelection(os.environ)
     if unknown := selection.unknown_words:
         _warn(f"{PLUGINS_VARIABLE} has {unknown[0]!r}, but takes all, none, or any of {', '.join(PLUGINS)}.")
-    plugin_by_module = {
-        framework.hooked_module: framework.plugin
+    awaited = {
+        module: framework
         for framework in FRAMEWORKS
         if framework.plugin in selection.plugins
+        for module in framework.modules
     }
-    if plugin_by_module:
-        sys.meta_path.insert(0, _ImportHook(plugin_by_module))
+    if awaited:
+        sys.meta_path.insert(0, _ImportHook(awaited))
+    for module in [module for module in awaited if module in sys.modules]:
+        _install(awaited.pop(module), module)
+
+
+def active_package() -> str | None:
+    """Return the name of the copy of this package whose plugins are on, or None if none are."""
+    packages = (getattr(type(finder), "tunecache_package", None) for finder in sys.meta_path)
+    return next(filter(None, packages), None)
 
 
 class _ImportHook:
     """An import finder that installs a plugin right after its framework's module has loaded."""
 
-    def __init__(self, plugin_by_module: dict[str, str]) -> None:
-        self._plugin_by_module = plugin_by_module
+    tunecache_package = __package__
+
+    def __init__(self, awaited: dict[str, Framework]) -> None:
+        self._awaited = awaited
 
     def find_spec(self, name: str, path: object, target: ModuleType | None = None) -> ModuleSpec | None:
         """Return the spec that the other finders return, with a loader that also installs the plugin."""
-        if (plugin := self._plugin_by_module.pop(name, None)) is None:
+        if (framework := self._awaited.pop(name, None)) is None:
             return None
         from importlib.util import find_spec
 
         try:
             spec = None if name in sys.modules else find_spec(name)
         finally:
-            self._plugin_by_module[name] = plugin  # The caller may only be asking whether it is installed.
+            self._awaited[name] = framework  # The caller may only be asking whether it is installed.
         if spec is None or spec.loader is None or not hasattr(spec.loader, "exec_module"):
             return None
         load = spec.loader.exec_module
 
         def load_and_install(module: ModuleType) -> None:
             load(module)
-            if module.__name__ == name and name in self._plugin_by_module:
-                _install(self._plugin_by_module.pop(name))
+            if module.__name__ == name and name in self._awaited:
+                _install(self._awaited.pop(name), name)
 
         try:
             spec.loader.exec_module = load_and_install  # type: ignore[method-assign]
         except AttributeError:
-            _warn(f"the {plugin} plugin is off, since {name} has a loader that cannot be hooked.")
+            _warn(f"the {framework.plugin} plugin is off, since {name} has a loader that cannot be hooked.")
         return spec
 
 
-def _install(plugin: str) -> None:
+def _install(framework: Framework, module: str) -> None:
     try:
-        import_module(f"tunecache.plugins.{plugin}").install()
+        import_module(f".{framework.modules[module]}", __package__).install()
     except Exception as error:
+        plugin = framework.plugin
         _warn(f"the {plugin} plugin is off, since this release lacks a hook that it needs ({error!r}).")
+        return
+    from . import connection
+
+    connection.notify("installed", plugin=framework.plugin)
 
 
 def _warn(message: str) -> None:
-    from tunecache.plugins.events import warn
+    from .reports import warn
 
     warn(message)

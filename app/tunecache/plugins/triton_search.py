@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import json
+import math
 from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
@@ -14,14 +15,9 @@ from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources, PTXASError
 
-from tunecache.core.entries import Result
-from tunecache.core.errors import InvalidInputError
-from tunecache.core.keys import Key
-from tunecache.core.limits import Limits
-from tunecache.kinds import json_result
-from tunecache.kinds import triton as kind
-from tunecache.plugins import events, keys, machine_errors, settings_text
-from tunecache.plugins.remote_cache import get_remote_cache
+from . import keys, machine_errors, reports, results, settings_text
+from .keys import Key
+from .results import Stored
 
 Timings = dict[Any, Any]  # The keys are the user's own `Config` objects.
 KeyParts = tuple[str, ...]
@@ -42,73 +38,72 @@ class Search:
         self._keywords = call["kwargs"]
         self.name: str = tuner.base_fn.__name__
         self.plain_configs = [_plain(config) for config in configs]
-        _watch_for_machine_errors()
+        _watch_benchmarks()
         _machine_errors.pop(tuner, None)
 
-    def key_parts(self, tuning_key: Any) -> KeyParts:
-        """Return Triton's tuning key, followed by every constant of the launch.
-
-        A constant that the kernel leaves out of its `key` may be fixed in one process, but differ in another.
-        """
+    def constants(self) -> KeyParts:
+        """Return every constant of the launch. The first release put them into its keys."""
         arguments = self._tuner.nargs | self._keywords
         params = self._wrapped()[-1].params
-        constants = (param.name for param in params if param.is_constexpr and param.name in arguments)
-        return (*map(repr, tuning_key), *(f"{name}={arguments[name]!r}" for name in constants))
+        names = (param.name for param in params if param.is_constexpr and param.name in arguments)
+        return tuple(f"{name}={arguments[name]!r}" for name in names)
 
     def can_share(self, parts: KeyParts) -> bool:
         """Return false if another process could not identify this search, or would run other code for it."""
         if triton.knobs.compilation.override or any(keys.ADDRESS in part for part in parts):
             return False
+        values = (value for config in self.plain_configs for value in config.kwargs.values())
+        if not all(isinstance(value, int | float | str | None) for value in values):
+            return False
+        # A result cannot say which of two configs has won if they differ only in their `pre_hook`.
+        offered = self._offered()
         return all(
-            not config.pre_hook
-            and all(isinstance(value, int | float | str | None) for value in config.kwargs.values())
-            for config in self.plain_configs
+            offered[_identity(vars(plain))].pre_hook is config.pre_hook
+            for config, plain in zip(self._configs, self.plain_configs, strict=True)
         )
 
     def find(
-        self, parts: KeyParts, key_of: Callable[[KeyParts], Key], *, check_fit: bool
+        self, parts: KeyParts, key_of: Callable[[KeyParts], Key], *, check_fit: bool, constants: KeyParts = ()
     ) -> tuple[Key, Timings | None]:
         """Return a hit and its key, or else the key under which to store this search's result."""
         # Triton's key has only the name of an `ir_override` file.
-        overrides = sorted({config.ir_override for config in self.plain_configs if config.ir_override})
-        parts += tuple(hashlib.sha256(Path(path).read_bytes()).hexdigest()[:16] for path in overrides)
+        paths = sorted({config.ir_override for config in self.plain_configs if config.ir_override})
+        overrides = tuple(hashlib.sha256(Path(path).read_bytes()).hexdigest()[:16] for path in paths)
         benchmark = self._benchmark()
-        key, result, timings = self._first_usable((*parts, *benchmark), key_of, check_fit)
-        if benchmark and not timings:
-            # The first release left the benchmark out of both key and result. Those entries stay in use.
-            old_key, result, old_timings = self._first_usable(parts, key_of, check_fit)
-            if old_timings and "benchmark" not in json.loads(result):
+        key, _, timings = self._first_usable((*parts, *overrides, *benchmark), key_of, check_fit)
+        if (benchmark or constants) and not timings:
+            # The first release's entries stay in use. Neither their keys nor their results name a benchmark.
+            old_key, stored, old_timings = self._first_usable(
+                (*parts, *constants, *overrides), key_of, check_fit
+            )
+            if stored and old_timings and json.loads(stored.text).get("benchmark", benchmark) == benchmark:
                 return old_key, old_timings
         return key, timings
 
     def read(self, result: str) -> Timings | None:
-        """Return a stored result's timings, unless it has no measured winner or a config not offered."""
-        try:
-            pairs = json_result.parse_stored(kind.KIND.read_result(result, Limits()))["configs_timings"]
-        except InvalidInputError:
-            return None
-        offered: dict[str, Any] = {}
-        for config, plain in zip(self._configs, self.plain_configs, strict=True):
-            offered.setdefault(_identity(vars(plain)), config)
+        """Return a valid result's timings, unless it has a config that the kernel does not offer."""
+        pairs = json.loads(result)["configs_timings"]
+        offered = self._offered()
         if not all(_identity(fields) in offered for fields, _ in pairs):
             return None
         return {offered[_identity(fields)]: timing for fields, timing in pairs}
 
-    def share(self, key: Key, tuning_key: Any) -> bool:
-        """Upload the timings that Triton has just measured, and return whether they were fit to share."""
-        pairs = [(vars(_plain(config)), timing) for config, timing in self._tuner.configs_timings.items()]
+    def share(self, key: Key, tuning_key: Any) -> Timings | None:
+        """Upload the timings that Triton has just measured. If others were stored first, return those."""
+        timings = self._tuner.configs_timings
+        pairs = [(vars(_plain(config)), timing) for config, timing in timings.items()]
         record = {"key": list(map(str, tuning_key)), "configs_timings": pairs, "benchmark": self._benchmark()}
-        text = json.dumps(record, default=float)  # A benchmark may return NumPy's numbers.
         reason = _machine_errors.pop(self._tuner, None)
         if self._keywords.get("warmup"):
             reason = "a warm-up launches nothing that could be timed"
-        elif reason is None and self.read(text) is None:
+        elif reason is None and not _is_measured(timings[fastest(timings)]):
             reason = "no config was measured"
         if reason:
-            events.discard(key, self.name, reason)
-            return False
-        get_remote_cache().put(key, kind.KIND.read_result(text, Limits()))
-        return True
+            reports.discard(key, self.name, reason)
+            return None
+        # A benchmark may return NumPy's numbers.
+        winner = results.put(key, json.dumps(record, default=float))
+        return self.read(winner) if winner else None
 
     def prepare_first_launch(self, config: Any) -> None:
         """Leave the launch's arguments as tuning leaves them. An error from here is the user's own."""
@@ -117,6 +112,8 @@ class Search:
         named = tuner.nargs | keywords
         if tuner.user_defined_pre_hook or tuner.user_defined_post_hook:
             # Nothing says what the user's hooks do around a trial launch, so the winner gets one.
+            if config.pre_hook:
+                config.pre_hook(named)
             tuner.pre_hook(named)
             try:
                 tuner.fn.run(*self._arguments, **keywords)
@@ -135,6 +132,8 @@ class Search:
             return True  # A warm-up would make the inner tuner choose without launching anything.
         try:
             keywords = self._keywords | config.all_kwargs() | {"warmup": True}
+            if config.pre_hook:  # It may set what the compiler reads, such as a descriptor's block shape.
+                config.pre_hook(self._tuner.nargs | self._keywords | config.all_kwargs())
             compiled = self._tuner.fn.run(*self._arguments, **keywords)
             if compiled is not None and not self._keywords.get("warmup"):
                 compiled.run  # noqa: B018 - Loads it, which checks its needs against the GPU.
@@ -144,19 +143,26 @@ class Search:
 
     def _first_usable(
         self, parts: KeyParts, key_of: Callable[[KeyParts], Key], check_fit: bool
-    ) -> tuple[Key, str, Timings | None]:
+    ) -> tuple[Key, Stored | None, Timings | None]:
         """Look up keys until one is missing or usable, and return it with its result and timings.
 
         A stored result cannot be overwritten, so each unusable one adds a part to the next key.
         """
-        while (result := get_remote_cache().peek(key := key_of(parts))) is not None:
-            if (timings := self.read(result)) is None:
-                parts += (f"not result {Result(result, None).id}",)
+        while stored := results.look_up(key := key_of(parts)):
+            if not stored.is_valid or (timings := self.read(stored.text)) is None:
+                parts += (f"not result {stored.id}",)
             elif check_fit and not self.fits(fastest(timings)):
                 parts += (f"not {_plain(fastest(timings))}",)
             else:
-                return key, result, timings
-        return key, "", None
+                return key, stored, timings
+        return key, None, None
+
+    def _offered(self) -> dict[str, Any]:
+        """Return the user's own config objects, by the fields that a result holds."""
+        offered: dict[str, Any] = {}
+        for config, plain in zip(self._configs, self.plain_configs, strict=True):
+            offered.setdefault(_identity(vars(plain)), config)
+        return offered
 
     def _benchmark(self) -> list[str]:
         """Return how the kernel's timing differs from Triton's default. Pruning is in Triton's own key."""
@@ -169,6 +175,8 @@ class Search:
         settings = {name: value for name, value in deprecated.items() if value is not None}
         if not settings and tuner._do_bench is not None:
             settings = {"do_bench": tuner._do_bench}
+        if any(config.pre_hook for config in self._configs):  # Each timed launch includes the hook.
+            settings["pre_hooks"] = [config.pre_hook for config in self._configs]
         return settings_text.format_settings(settings)
 
     def _wrapped(self) -> list[Any]:
@@ -183,10 +191,16 @@ def fastest(timings: Timings) -> Any:
     return min(timings, key=timings.__getitem__)
 
 
+def _is_measured(timing: Any) -> bool:
+    times = timing if isinstance(timing, list | tuple) else [timing]
+    return bool(times) and all(0 <= time < math.inf for time in times)
+
+
 def _plain(config: Any) -> Any:
-    """Return a `triton.Config` that launches as `config` does, without what a subclass adds or overrides."""
+    """Return a `triton.Config` that compiles as `config` does, without a hook or what a subclass adds."""
     plain = triton.Config({})
     vars(plain).update({name: getattr(config, name) for name in vars(plain)})
+    plain.pre_hook = None
     usual = plain.all_kwargs()
     added = {name: value for name, value in config.all_kwargs().items() if usual.get(name) is not value}
     plain.kwargs = {**config.kwargs, **added}
@@ -195,14 +209,14 @@ def _plain(config: Any) -> Any:
 
 def _identity(fields: dict[str, Any]) -> str:
     """Return a config as JSON, in which NaN equals itself, an enum equals its value, and True is not 1."""
-    return json_result.canonical_json({name: fields.get(name) for name in vars(triton.Config({}))})
+    return json.dumps({name: fields.get(name) for name in vars(triton.Config({}))}, sort_keys=True)
 
 
 @cache
-def _watch_for_machine_errors() -> None:
-    """Record the errors that this machine causes.
+def _watch_benchmarks() -> None:
+    """Report the progress of each search, and record the errors that this machine causes.
 
-    Triton turns them into infinite timings, without the cause.
+    Triton turns such errors into infinite timings, without the cause.
     """
     bench = Autotuner._bench
 
@@ -218,6 +232,7 @@ def _watch_for_machine_errors() -> None:
                     _machine_errors[tuner] = reason
                 raise
 
+        results.report_progress()
         tuner.do_bench = watched_do_bench
         try:
             return bench(tuner, *arguments, **options)

@@ -9,14 +9,14 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from tunecache.agent import identity, outbox, slots, xla_flags
 from tunecache.client.api import ApiClient
 from tunecache.core.defaults import DEFAULT_NAMESPACE
 from tunecache.core.errors import AccessDeniedError, NotFoundError, TunecacheError, excerpt
-from tunecache.core.frameworks import PLUGINS_VARIABLE, PluginSelection
-from tunecache.core.keys import XLA, XLA_FINGERPRINT
 from tunecache.core.validation import NAME, check_name
 from tunecache.kinds import registry
-from tunecache.runner import identity, outbox, slots, toolchain, xla_flags
+from tunecache.plugins.frameworks import PLUGINS_VARIABLE, PluginSelection
+from tunecache.runner import detection
 
 _SERVER_TIMEOUT_SECONDS = 5.0
 _PYTHON_START_SECONDS = 30.0
@@ -32,9 +32,9 @@ class Finding(NamedTuple):
 
 
 def run_checks(url: str, namespace: str, command: Sequence[str]) -> Iterator[Finding]:
-    installed = toolchain.detect(command, os.environ, _PYTHON_START_SECONDS)()
+    installed = detection.detect(command, os.environ, _PYTHON_START_SECONDS)()
     detected = installed.toolchain
-    kind = detected.default_kind if detected else None
+    kind = xla_flags.UserFlags({}).kind(detected.jax) if detected else None
     try:
         flags = xla_flags.UserFlags(os.environ)
         flag_findings = [
@@ -45,8 +45,7 @@ def run_checks(url: str, namespace: str, command: Sequence[str]) -> Iterator[Fin
             )
             for conflict in flags.conflicts(installed.jax, frozen=False)
         ]
-        if kind and (new_format := flags.boolean("xla_gpu_use_new_autotune_cache_format")) is not None:
-            kind = XLA_FINGERPRINT if new_format else XLA
+        kind = flags.kind(detected.jax) if detected else None
     except TunecacheError as error:
         flag_findings = [Finding("settings", "error", str(error))]
     yield from _check_server(url, namespace, kind, detected.tag if detected else None)
@@ -56,7 +55,7 @@ def run_checks(url: str, namespace: str, command: Sequence[str]) -> Iterator[Fin
     yield from flag_findings or [Finding("settings", "ok", "nothing in XLA_FLAGS conflicts with the cache.")]
 
 
-def _check_jax(installed: toolchain.Installed, kind: str | None, command: Sequence[str]) -> Iterator[Finding]:
+def _check_jax(installed: detection.Installed, kind: str | None, command: Sequence[str]) -> Iterator[Finding]:
     if installed.failure:
         yield Finding("jax", "error", f"{installed.failure}.")
     elif installed.toolchain:
@@ -70,12 +69,10 @@ def _check_jax(installed: toolchain.Installed, kind: str | None, command: Sequen
         yield Finding("jax", "warning", f"no JAX was found. {advice}")
 
 
-def _check_plugins(installed: toolchain.Installed) -> Iterator[Finding]:
+def _check_plugins(installed: detection.Installed) -> Iterator[Finding]:
     selection = PluginSelection(os.environ)
     turned_off = [plugin for plugin in installed.plugins if plugin not in selection.plugins]
-    if installed.install_warning:
-        yield Finding("plugins", "warning", installed.install_warning)
-    elif turned_off:
+    if turned_off:
         message = (
             f"{PLUGINS_VARIABLE} is {excerpt(selection.setting)}, which turns off {', '.join(turned_off)}."
         )
@@ -167,7 +164,7 @@ def _check_directory(url: str, namespace: str) -> Finding:
 
 def _check_waiting_results(path: Path, url: str) -> Finding:
     results = outbox.Outbox(path)
-    waiting = results.waiting(identity.token_id(os.environ))
+    waiting = results.waiting(identity.token_id())
     if foreign_batches := len(results.all_batches()) - len(waiting):
         return Finding(
             "directory",

@@ -9,7 +9,8 @@ import pytest
 
 from tests.support.machine import pretend_xla
 from tests.support.samples import entry
-from tunecache.runner import toolchain
+from tunecache.agent.toolchain import Toolchain
+from tunecache.runner import detection
 
 COUNT_SIGNALS = """
 import signal, sys, time
@@ -149,19 +150,19 @@ def test_toolchain_is_that_of_the_commands_own_python(machine, tmp_path):
     (machine.packages / "jax").mkdir()
     (machine.packages / "jax/__init__.py").write_text("raise SystemExit")
     bare, with_jax = {"PATH": "/nowhere"}, {"PATH": "/nowhere", "PYTHONPATH": str(machine.packages)}
-    expected = toolchain.Toolchain("cudnn-9.10.0,jaxlib-0.12.1", (0, 12, 1))
+    expected = Toolchain("cudnn-9.10.0,jaxlib-0.12.1", (0, 12, 1))
     assert (
-        toolchain.detect([sys.executable, "train.py"], with_jax)().toolchain
-        == toolchain.detect([str(script)], with_jax)().toolchain
+        detection.detect([sys.executable, "train.py"], with_jax)().toolchain
+        == detection.detect([str(script)], with_jax)().toolchain
         == expected
     )
     assert (
-        toolchain.detect(["srun", "env", f"PYTHONPATH={machine.packages}", sys.executable], bare)().toolchain
+        detection.detect(["srun", "env", f"PYTHONPATH={machine.packages}", sys.executable], bare)().toolchain
         == expected
     )
     assert (
-        toolchain.detect([sys.executable], bare)().toolchain
-        is toolchain.detect(["uv", "run", sys.executable], with_jax)().toolchain
+        detection.detect([sys.executable], bare)().toolchain
+        is detection.detect(["uv", "run", sys.executable], with_jax)().toolchain
         is None
     )
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tunecache.client.atomic_files import atomic_write
-from tunecache.client.files import read_whole, write_in_place
+from tunecache.client.files import read_whole, write_whole
 from tunecache.core.errors import InvalidInputError
 from tunecache.kinds.xla.paths import DIRECTORY_FILE, check_served_path
 
@@ -88,7 +88,7 @@ def _sync(root: Path, state: Path, files: Mapping[str, str], contents: Mapping[s
         (root / folder).mkdir(parents=True, exist_ok=True)
     staged = f"{state}/staged"
     for name in to_write:
-        write_in_place(staged, contents[files[name]])
+        write_whole(staged, contents[files[name]])
         os.replace(staged, f"{root}/{name}")  # noqa: PTH105
         report.written += 1
     if new_manifest != manifest:

@@ -56,6 +56,12 @@ def winning_backend(result: bytes) -> tuple[str, str]:
     return name, value.optimal_backend_version
 
 
+def needed_cudnn(entry: bytes) -> str | None:
+    """Return the only version of cuDNN with which XLA accepts a binary entry, or None if any will do."""
+    backend, version = winning_backend(messages.from_binary("AutotuneEntry", entry).value)
+    return version if backend.startswith("CUDNN") else None
+
+
 def codegen_version(version: int | str) -> str:
     """Return a key's version without the codegen_options_fingerprint, which XLA does not compare."""
     return str(version).partition("/")[0]

@@ -1,0 +1,121 @@
+"""The directory that XLA reads and writes: hard links to a store's files, and what XLA has added."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from tunecache.agent import slots, store
+from tunecache.agent.store import PulledFile, Store
+from tunecache.kinds.xla.paths import DIRECTORY_FILE
+
+# A folder's time may be this coarse, so a more recent one does not show that it has stopped changing.
+_SETTLED_NS = 2 * 10**9
+
+
+class LinkedDirectory:
+    """One cache directory of a job. XLA replaces a file by renaming, which leaves the store's as it is."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.linked: dict[str, PulledFile] = {}
+        self._inodes: dict[str, int] = {}  # These files have been seen, and are not reported again.
+        self._written: set[str] = set()
+        self._folder_times: dict[str, int] = {}
+        self._epoch: str | None = None
+
+    def reset(self, source: Store | None) -> None:
+        """Hold exactly the store's files, or none. The links that an earlier job made are kept."""
+        if not self.path.is_dir():
+            slots.remove(self.path)
+            self.path.mkdir(parents=True)
+        inodes = source.inodes if source else {}
+        self._inodes = {}
+        self._folder_times = {}
+        for name, inode in list(self._list("")):
+            if inodes.get(name) == inode:
+                self._inodes[name] = inode
+            else:
+                slots.remove(self.path / name)
+        for folder in self._folder_times:
+            os.utime(self.path / folder)  # This keeps a cleaner of old files away.
+        self._written.clear()
+        self.linked = {name: source.files[name] for name in self._inodes} if source else {}
+        if source:
+            self.update(source)
+
+    def outdated(self, source: Store) -> list[str]:
+        """Return the files that `update` would remove or replace."""
+        names = [name for name, _ in self.linked.items() - source.files.items()]
+        # An invalidation may match what XLA has written here, so a later process must not get that.
+        return names if source.epoch == self._epoch else [*{*names, *self._written}]
+
+    def update(self, source: Store) -> None:
+        if self._written or self.linked != source.files:
+            for name in self.outdated(source):
+                self._unlink(name)
+            for name in source.files.keys() - self.linked.keys():
+                self._link(source, name)
+        self._epoch = source.epoch
+
+    def new_files(self, *, thorough: bool) -> list[str]:
+        """Return the files that XLA has written since the last call."""
+        if not thorough and self._is_unchanged():
+            return []
+        self._folder_times = {}
+        changed = [(name, inode) for name, inode in self._list("") if self._inodes.get(name) != inode]
+        self._inodes.update(changed)
+        names = [name for name, _ in changed if DIRECTORY_FILE.fullmatch(name) and self._is_from_xla(name)]
+        self._written.update(names)
+        return names
+
+    def _link(self, source: Store, name: str) -> None:
+        paths = f"{source.directory}/{name}", f"{self.path}/{name}"
+        with suppress(FileNotFoundError):  # A cleaner of old files has been in the store.
+            try:
+                store.link(*paths)
+            except FileExistsError:  # The key's winner takes the place of what XLA wrote.
+                self._unlink(name)
+                store.link(*paths)
+            self.linked[name] = source.files[name]
+
+    def _unlink(self, name: str) -> None:
+        slots.remove(self.path / name)
+        self.linked.pop(name, None)
+        self._inodes.pop(name, None)
+        self._written.discard(name)
+
+    def _is_from_xla(self, name: str) -> bool:
+        path = f"{self.path}/{name}"
+        try:
+            status = os.lstat(path)
+            if store.is_marked(status) or status.st_nlink > 1:
+                return False
+            # A pulled file has neither sign if it was copied, or if the file system rounds times.
+            return not (name in self.linked and store.matches(path, self.linked[name]))
+        except OSError:
+            return False
+
+    def _is_unchanged(self) -> bool:
+        """Return whether no file was added. XLA renames its files into place, which changes the folder."""
+        try:
+            return bool(self._folder_times) and all(
+                (self.path / folder).stat().st_mtime_ns == modified
+                for folder, modified in self._folder_times.items()
+            )
+        except OSError:
+            return False
+
+    def _list(self, prefix: str) -> Iterator[tuple[str, int]]:
+        """Yield each file's name and inode. This needs no system call for each file."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            modified = (self.path / prefix).stat().st_mtime_ns
+            self._folder_times[prefix] = modified if time.time_ns() - modified > _SETTLED_NS else -1
+            with os.scandir(self.path / prefix) as entries:
+                for entry in entries:
+                    name = prefix + entry.name
+                    if entry.is_dir(follow_symlinks=False) and not DIRECTORY_FILE.fullmatch(name):
+                        yield from self._list(f"{name}/")
+                    else:
+                        yield name, entry.inode()

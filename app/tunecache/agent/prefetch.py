@@ -1,0 +1,80 @@
+"""Prefetches results, so that a job does not make a request for each kernel."""
+
+import threading
+import time
+
+from tunecache.client import entries
+from tunecache.client.api import ApiClient
+from tunecache.client.older_servers import with_optional_field
+from tunecache.core.keys import Key
+from tunecache.core.statistics import KeyDimensions
+
+# The job's first lookup waits for one page, so a page must cost less than compiling a kernel.
+_PAGE_SIZE = 5000
+_FRESH_SECONDS = 10  # A bump may take this long to reach a running job.
+
+
+class Prefetch:
+    """A job's copy of the results for one kind, device and version."""
+
+    def __init__(self, api: ApiClient, group: KeyDimensions, snapshot: str | None) -> None:
+        self._api = api
+        self._snapshot = snapshot
+        self._query = {**group._asdict(), "snapshot": snapshot, "limit": _PAGE_SIZE}
+        self._lock = threading.Lock()
+        self._results: dict[str, str] = {}
+        # These came from lookups. The server lists no removal of an entry that is past the cursor,
+        # so they are kept for one epoch only.
+        self._results_past_cursor: dict[str, str] = {}
+        self._cursor: str | None = None
+        self._fresh_until = 0.0
+        self.epoch: str | None = None
+        while self._fetch_page() and snapshot is not None:
+            pass
+
+    def get(self, key: Key) -> str | None:
+        """Return a key's result.
+
+        Under a snapshot only the copy is used, so that all ranks get the same one.
+        """
+        digest = key.digest
+        with self._lock:
+            if self._snapshot is None and time.monotonic() > self._fresh_until:
+                self._fetch_page()
+            result = self._results_past_cursor.get(digest) or self._results.get(digest)
+        if result is not None or self._snapshot is not None:
+            return result
+        # The entry may be on a later page, or have just been written. A request costs less than tuning.
+        response = self._api.lookup({"keys": [entries.key_fields(key)], "counted": False})
+        result = response["results"][0].get("result")
+        with self._lock:
+            if response["epoch"] != self.epoch:
+                self._fresh_until = 0.0  # The next call fetches the changes.
+            elif result is not None:
+                self._results_past_cursor[digest] = result
+        return result
+
+    def _fetch_page(self) -> bool:
+        """Fetch one page, and return whether there are more."""
+        requested_at = time.monotonic()
+        query = {**self._query, "cursor": self._cursor}
+        if self._cursor is None:
+            page = self._api.list_changes(query)
+        else:
+            page = with_optional_field(self._api.list_changes, query, "removals")
+        if page["epoch"] != self.epoch and page["more"] and not page["reset"]:
+            self._cursor = None  # A later page may remove some of the results, so the copy starts again.
+            return self._fetch_page()
+        if page["epoch"] != self.epoch or page["reset"]:
+            self._results_past_cursor = {}
+        if page["reset"]:
+            self._results = {}
+        for change in page["results"]:
+            if "removed" in change:
+                self._results.pop(change["digest"], None)
+            else:
+                self._results[change["digest"]] = change["result"]
+        self._cursor = page["cursor"]
+        self.epoch = page["epoch"]
+        self._fresh_until = requested_at + _FRESH_SECONDS
+        return page["more"]

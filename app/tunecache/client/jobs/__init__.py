@@ -1,1 +1,0 @@
-"""What `tunecache run` and the plugins share about a job."""

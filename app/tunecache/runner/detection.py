@@ -1,0 +1,174 @@
+"""Finds out which JAX and which other frameworks a command will use, without importing them."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from pathlib import Path
+
+from tunecache.agent.toolchain import Toolchain, toolchain_of
+from tunecache.plugins.frameworks import FRAMEWORKS, OTHER_XLA_PACKAGES, PLUGINS_VARIABLE
+
+_PYTHON = re.compile(r"python[\d.]*t?")
+_ASSIGNMENT = re.compile(r"(PATH|PYTHONPATH|PYTHONHOME)=(.*)", re.DOTALL)
+# These launchers choose their own environment, so the Python on PATH says nothing about the command's.
+_LAUNCHERS = {
+    "uv",
+    "poetry",
+    "pdm",
+    "hatch",
+    "pixi",
+    "pipenv",
+    "conda",
+    "mamba",
+    "micromamba",
+    "tox",
+    "nox",
+    "bazel",
+    "docker",
+    "podman",
+    "apptainer",
+    "singularity",
+}
+# These programs may pass the environment on to another machine or into a container.
+_REMOTE_LAUNCHER = re.compile(
+    rb"\b(srun|sbatch|mpirun|mpiexec|jsrun|aprun|ssh|pdsh|docker|podman|apptainer|singularity|enroot|kubectl)\b"
+)
+_SCRIPT_BYTES = 1 << 16
+# These keep a Python from importing the plugins: its options -E, -I and -S, and changes made through `env`.
+_WITHOUT_PLUGINS = re.compile(
+    rf"-[a-zA-Z]*[EIS][a-zA-Z]*|(PYTHONPATH|{PLUGINS_VARIABLE})(=.*)?|-i", re.DOTALL
+)
+_MIN_WAIT_SECONDS = 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class Installed:
+    """What is installed in the command's Python environment."""
+
+    toolchain: Toolchain | None
+    plugins: tuple[str, ...]  # The plugins whose frameworks are installed.
+    has_other_xla: bool = False  # This is true if a package without a plugin uses XLA.
+    # This is true if the command itself starts this Python, in a way that imports the plugins.
+    loads_plugins: bool = False
+    # Why the command's Python did not answer. If it is set, the other fields mean nothing.
+    failure: str | None = None
+
+    @property
+    def jax(self) -> tuple[int, ...] | None:
+        return self.toolchain.jax if self.toolchain else None
+
+
+def detect(
+    command: Sequence[str], environment: Mapping[str, str], timeout: float = _MIN_WAIT_SECONDS
+) -> Callable[[], Installed]:
+    """Start the command's Python in the background, and return a function that waits for what it finds."""
+    environment = dict(environment)
+    python, loads_plugins = _python_of(command, environment)
+    probe = _start_probe(python, environment) if python else None
+
+    def wait() -> Installed:
+        installed = _wait_for_probe(probe, max(timeout, _MIN_WAIT_SECONDS)) if probe else _installed_in(())
+        return replace(installed, loads_plugins=loads_plugins)
+
+    return wait
+
+
+def remote_launcher(command: Sequence[str]) -> str | None:
+    """Return a program in the command, or in its shell script, that starts processes elsewhere."""
+    texts = list(map(os.fsencode, command))
+    for word in command[:2]:
+        with suppress(OSError, ValueError):
+            path = Path(shutil.which(word) or word)
+            if path.is_file():
+                with path.open("rb") as file:
+                    text = file.read(_SCRIPT_BYTES)
+                if path.suffix == ".sh" or re.match(rb"#!.*sh\b", text):
+                    texts.append(re.sub(rb"(?m)^\s*#.*", b"", text))
+    launcher = _REMOTE_LAUNCHER.search(b" ".join(texts))
+    return launcher[0].decode() if launcher else None
+
+
+def _installed_in(folders: Iterable[str]) -> Installed:
+    names: list[str] = []
+    for folder in folders:
+        with suppress(OSError):
+            names += sorted(os.listdir(folder or "."))  # noqa: PTH208
+    return Installed(
+        toolchain=toolchain_of(names),
+        plugins=tuple(framework.plugin for framework in FRAMEWORKS if framework.package in names),
+        has_other_xla=any(package in names for package in OTHER_XLA_PACKAGES),
+    )
+
+
+def _unknown(failure: str) -> Installed:
+    return Installed(toolchain=None, plugins=(), failure=failure)
+
+
+def _python_of(command: Sequence[str], environment: dict[str, str]) -> tuple[str | None, bool]:
+    """Return the Python that the command names, or else that of its script, or else the one on PATH.
+
+    The second value is true if that Python is sure to be started, and to import the plugins. If the command
+    sets Python's variables through `env`, they are added to `environment`.
+    """
+    words = list(command)
+    if words and (program := shutil.which(words[0], path=environment.get("PATH"))):
+        is_python = _PYTHON.fullmatch(Path(words[0]).name)
+        if not is_python:
+            words[1:1] = _interpreter_line(program)
+    has_launcher = False
+    for index, word in enumerate(words):
+        name = word.rpartition("/")[2]
+        if assignment := _ASSIGNMENT.fullmatch(word):
+            environment[assignment[1]] = assignment[2]
+        elif _PYTHON.fullmatch(name):
+            options = takewhile(lambda option: option.startswith("-"), words[index + 1 :])
+            loads_plugins = not any(map(_WITHOUT_PLUGINS.fullmatch, [*words[:index], *options]))
+            return (
+                (None, False)
+                if has_launcher
+                else (shutil.which(word, path=environment.get("PATH")), loads_plugins)
+            )
+        has_launcher |= name in _LAUNCHERS
+    on_path = (shutil.which(name, path=environment.get("PATH")) for name in ("python", "python3"))
+    return None if has_launcher else next(filter(None, on_path), None), False
+
+
+def _interpreter_line(program: str) -> list[str]:
+    try:
+        with Path(program).open("rb") as file:
+            line = file.readline(1024)
+        return shlex.split(os.fsdecode(line[2:])) if line.startswith(b"#!") else []
+    except (OSError, ValueError):
+        return []
+
+
+def _start_probe(python: str, environment: Mapping[str, str]) -> subprocess.Popen[bytes] | None:
+    # The probe imports only built-in modules, since a file in the working directory could shadow any other.
+    probe_command = [python, "-c", "import sys; print(); print('\\0'.join(sys.path))"]
+    devnull = subprocess.DEVNULL
+    try:
+        return subprocess.Popen(
+            probe_command, env=environment, stdin=devnull, stdout=subprocess.PIPE, stderr=devnull
+        )
+    except (OSError, ValueError):
+        return None
+
+
+def _wait_for_probe(probe: subprocess.Popen[bytes], seconds: float) -> Installed:
+    with probe:
+        try:
+            stdout = probe.communicate(timeout=seconds)[0]
+        except subprocess.TimeoutExpired:
+            probe.kill()
+            return _unknown(f"the command's Python did not start in {seconds:g} seconds")
+    if probe.returncode < 0:
+        return _unknown(f"the command's Python was ended by signal {-probe.returncode}")
+    # A start-up script may print before the answer, and an exit handler after it.
+    lines = [line for line in os.fsdecode(stdout).split("\n") if "\0" in line]
+    return _installed_in(lines[-1].split("\0") if lines else ())
