@@ -1,6 +1,7 @@
 """A simulated build machine, with a local directory and an installed JAX, that runs `tunecache run`."""
 
 import json
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,11 @@ _VARIABLES_THAT_RUN_DETECTS = ("GITHUB_", "GITLAB_", "BUILDKITE", "SLURM_", "XLA
 def pretend_xla(fixture=CLASSIC, *options):
     (dump,) = fixture.glob("*.pb")
     return [sys.executable, ROOT / "tests/support/programs/pretend_xla.py", fixture / "dir", dump, *options]
+
+
+def through_shell(*command):
+    """Return a command in which `run` cannot see the Python."""
+    return ["sh", "-c", shlex.join(map(str, command))]
 
 
 def tune_kernels(*names):

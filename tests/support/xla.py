@@ -3,11 +3,14 @@
 import functools
 import json
 import os
+import signal
 import subprocess
+from contextlib import suppress
 
 from tests.support.processes import ROOT
 
 ORACLE = ROOT / "tests/xla/oracle.py"
+JOB = ROOT / "tests/xla/job.py"
 FAIL_ON_MISS = "--xla_gpu_require_complete_aot_autotune_results=true"
 
 
@@ -65,3 +68,47 @@ def assert_all_missed(programs):
     for program in programs.values():
         assert not program["ok"]
         assert "No cached config found" in program["error"], program["error"]
+
+
+class XlaJob:
+    """A running `tests/xla/job.py`, which takes one step for each line of its input."""
+
+    def __init__(self, process):
+        self.process = process
+
+    @classmethod
+    def start(cls, machine, release, *options, command=(), **keywords):
+        arguments = ("--timeout", 30, *options, "--", *command, python_with(release), JOB)
+        return cls(machine.start(*arguments, start_new_session=True, **keywords))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def send(self, step):
+        print(step, file=self.process.stdin, flush=True)
+
+    def receive(self):
+        line = self.process.stdout.readline()
+        assert line, self.process.stderr.read()[-3000:]
+        return json.loads(line)
+
+    def do(self, step):
+        self.send(step)
+        return self.receive()
+
+    def finish(self, status=0):
+        """Let the job end, and return the lines that tunecache has printed."""
+        stderr = self.process.communicate(timeout=120)[1]
+        assert self.process.returncode == status, stderr[-3000:]
+        return [
+            line.removeprefix("tunecache: ") for line in stderr.splitlines() if line.startswith("tunecache: ")
+        ]
+
+    def kill(self):
+        """Kill the job and its agent, as a scheduler does."""
+        with self.process, suppress(ProcessLookupError):
+            if self.process.returncode is None:
+                os.killpg(self.process.pid, signal.SIGKILL)

@@ -27,6 +27,7 @@ def test_python_names_are_pinned():
         "Undone",
         "Written",
         "__version__",
+        "enable",
         "onednn_key",
     }
     assert set(tunecache.__all__) == others | {f"{name}Error" for name in errors.split()}

@@ -1,11 +1,14 @@
 import json
 import re
+import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.machine import Machine
+from tests.support.machine import Machine, through_shell
 from tests.support.samples import CLASSIC, FINGERPRINT, OLDER_FINGERPRINT
+from tests.support.server import environment
 from tests.support.xla import ORACLE, assert_all_missed, gemm_tiles, hits, python_with
 
 pytestmark = pytest.mark.xla
@@ -28,11 +31,10 @@ def warm(ns, *releases):
         ns.cli("push", FIXTURES[release], "--toolchain", f"jax_cuda13_pjrt-{release},jaxlib-{release}")
 
 
-def compile_under_run(machine, release, *options, programs=(), **keywords):
-    completed = machine.run(
-        "--timeout", 30, *options, "--", python_with(release), ORACLE, *programs, **keywords
-    )
-    return json.loads(completed.stdout)["programs"]
+def compile_under_run(machine, release, *options, **keywords):
+    """Compile behind a shell, where only the plugin can tell which release it is."""
+    command = through_shell(python_with(release), ORACLE)
+    return json.loads(machine.run("--timeout", 30, *options, "--", *command, **keywords).stdout)["programs"]
 
 
 def test_three_releases_compile_at_once_under_frozen_until_a_bump(ns, machine):
@@ -47,30 +49,23 @@ def test_three_releases_compile_at_once_under_frozen_until_a_bump(ns, machine):
 
 
 @pytest.mark.parametrize("release", ["0.10.2", "0.12.1"])
-def test_entries_hit_beside_jaxs_cache_whose_key_stays_the_same(ns, machine, gateway, tmp_path, release):
+def test_entries_hit_beside_jaxs_cache_whose_key_is_as_without_tunecache(ns, machine, tmp_path, release):
     warm(ns, release)
+    command = [python_with(release), ORACLE, "matmul_bf16"]
+    jax_cache = tmp_path / "jax"
+    variables = {
+        "JAX_COMPILATION_CACHE_DIR": str(jax_cache),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        "OMPI_COMM_WORLD_SIZE": "2",
+    }
 
-    def compile(name, *options):
-        variables = {
-            "JAX_COMPILATION_CACHE_DIR": str(tmp_path / name),
-            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-        }
-        options = (*gateway.options, *options)
-        programs = compile_under_run(machine, release, *options, programs=["matmul_bf16"], env=variables)
-        (key,) = (
-            path.name for path in (tmp_path / name).iterdir() if re.match(r"jit.*-[0-9a-f]{64}", path.name)
-        )
-        return hits(programs), key
+    def take_key():
+        (key,) = (path.name for path in jax_cache.iterdir() if re.match(r"jit.*-[0-9a-f]{64}", path.name))
+        shutil.rmtree(jax_cache)
+        return key
 
-    _, key = first = compile("first")
-    assert first == compile("second") == (1, key)
-    gateway.down = True
-    assert compile("server down", "--timeout", 1) == (0, key)
-    gateway.down = False
-    if release != "0.10.2":
-        with machine.start(
-            *gateway.options, python_with(release), "-c", "print(flush=True); input()"
-        ) as holder:
-            holder.stdout.readline()
-            assert compile("another slot") == first
-            holder.communicate("\n")
+    subprocess.run(command, env=environment() | variables, check=True, capture_output=True)
+    plain_key = take_key()
+    for variant in (command, through_shell(*command)):
+        completed = machine.run("--timeout", 30, *variant, env=variables)
+        assert (hits(json.loads(completed.stdout)["programs"]), take_key()) == (1, plain_key)

@@ -95,14 +95,21 @@ def test_job_shares_with_jaxs_compilation_cache_on(first, second, tmp_path, rele
     assert_both_programs_hit(second, release, env=variables)
 
 
-def test_results_in_jaxs_own_directory_do_not_undo_a_bump(ns, first, tmp_path, release):
-    setting = ["jax_persistent_cache_enable_xla_caches", "xla_gpu_per_fusion_autotune_cache_dir"]
-    command = compile_command(release, *TWO_PROGRAMS, "--jax-config", *setting)
-    variables = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "jax")}
+def test_jaxs_own_directory_is_used_only_in_an_outage_and_does_not_undo_a_bump(
+    ns, first, gateway, tmp_path, release
+):
+    variables = {
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "jax"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "600",
+    }
+
+    def hits_and_summary():
+        summary, programs = compile_on(first, release, *TWO_PROGRAMS, options=gateway.options, env=variables)
+        return hits(programs), summary
+
     ns.write(entry("so that there is a namespace to bump"))
-    first.run("--timeout", 30, *command, env=variables)
+    gateway.down = True
+    assert [hits_and_summary()[0] for _ in range(2)] == [0, 2]
+    gateway.down = False
     ns.post("bump")
-    completed = first.run("--timeout", 30, *command, env=variables)
-    assert hits(json.loads(completed.stdout)["programs"]) == 2
-    assert "2 of the results that XLA used never passed through tunecache's directory" in completed.stderr
-    assert ns.export()[1]["entries"] == 0
+    assert hits_and_summary() == (0, "tunecache: 0 reused, 2 tuned and shared")

@@ -19,6 +19,7 @@ from tunecache.agent.uploader import Uploader
 from tunecache.agent.workspace import Workspace, XlaActivity
 from tunecache.agent.xla_flags import DUMP_NAME
 from tunecache.client.files import read_whole
+from tunecache.core.entries import GPU_LABEL
 from tunecache.core.keys import Key
 from tunecache.plugins import entry_sets, xla_options
 from tunecache.plugins.job_config import JobConfig
@@ -180,7 +181,7 @@ class XlaCache:
         workspace = Workspace(folder / FILES_FOLDER, self._activity)
         workspace.directory.reset(None)
         (folder / recovery.OUTPUTS_FOLDER).mkdir()
-        labels = environment.with_labels(self._job.labels, {"gpu": request.model})
+        labels = environment.with_labels(self._job.labels, {GPU_LABEL: request.model})
         job = replace(self._job, toolchain=request.wanted.toolchain, labels=labels, dump=None)
         recovery.record_job(folder, None if self._config.frozen else job)
         self._assignments.append(

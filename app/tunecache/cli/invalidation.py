@@ -129,6 +129,8 @@ def invalidate(
         output.note(_UNDO)
     elif not (dry_run or yes):
         output.note("To refuse the matching results of jobs that are running now, repeat this with --yes.")
+    elif not dry_run:
+        output.note("Jobs that are running now will not share the results that this may match.")
     if response["digest_only_kept"]:
         why = (
             "which links cannot reach. Push a results file with their keys, and invalidate again."

@@ -71,7 +71,8 @@ def pull(api: "ApiClient", path: Path, as_json: bool, **query: Any) -> None:
     if report["format"] == "directory":
         changes = "/: {written:,} written, {unchanged:,} unchanged, {removed:,} removed".format_map(report)
     output.echo(f"Pulled {pluralize(report['entries'])} from namespace {api.namespace} to {path}{changes}.")
-    if report["format"] == "jsonl" and report["entries"] and not query["full"]:
+    is_history = query["invalidated"] or query["invalidated_since"]
+    if report["format"] == "jsonl" and report["entries"] and not (query["full"] or is_history):
         output.echo("The file has only keys and results. To copy a namespace exactly, add --full.")
     for reason, count in report["left_out"].items():
         output.note(f"Left out {pluralize(count)} {_LEFT_OUT.get(reason, reason)}.")

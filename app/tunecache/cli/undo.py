@@ -48,7 +48,8 @@ def undo(
             )
         if outcome["still_invalid"]:
             output.note(
-                f"{pluralize(outcome['still_invalid'])} stayed invalid, because of a later invalidation."
+                f"{pluralize(outcome['still_invalid'])} stayed invalid, because of a later invalidation. "
+                "`tunecache pull --invalidated --full` saves them to a file that you can push."
             )
 
 
@@ -88,6 +89,6 @@ def _plan(outcome: "UndoJson", url: str) -> str:
     if outcome["still_invalid"]:
         lines.append(
             f"{pluralize(outcome['still_invalid'])} will stay invalid, because of a later invalidation. "
-            "To get everything back, undo that one first."
+            "To get everything back, undo that one first, since this change can be undone only once."
         )
     return "\n".join(lines)

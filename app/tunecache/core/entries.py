@@ -10,6 +10,8 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from tunecache.core.keys import XLA, Key, KeyOrDigest
 
+GPU_LABEL = "gpu"  # The JAX plugin puts the name of the GPU's model in this label.
+
 Status = Literal["stored", "exists", "conflict", "replaced", "outdated"]
 
 MAX_CONFLICTS = 8  # At most this many conflicting results are kept for one entry.

@@ -37,7 +37,8 @@ _LAUNCHERS = {
 }
 # These programs may pass the environment on to another machine or into a container.
 _REMOTE_LAUNCHER = re.compile(
-    rb"\b(srun|sbatch|mpirun|mpiexec|jsrun|aprun|ssh|pdsh|docker|podman|apptainer|singularity|enroot|kubectl)\b"
+    rb"(?<![\w.-])(srun|sbatch|mpirun|mpiexec|jsrun|aprun|ssh|pdsh|"
+    rb"docker|podman|apptainer|singularity|enroot)\s"
 )
 _SCRIPT_BYTES = 1 << 16
 # These keep a Python from importing the plugins: its options -E, -I and -S, and changes made through `env`.
@@ -91,7 +92,7 @@ def remote_launcher(command: Sequence[str]) -> str | None:
                 if path.suffix == ".sh" or re.match(rb"#!.*sh\b", text):
                     texts.append(re.sub(rb"(?m)^\s*#.*", b"", text))
     launcher = _REMOTE_LAUNCHER.search(b" ".join(texts))
-    return launcher[0].decode() if launcher else None
+    return launcher[1].decode() if launcher else None
 
 
 def _installed_in(folders: Iterable[str]) -> Installed:

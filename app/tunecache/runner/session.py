@@ -9,6 +9,7 @@ from pathlib import Path
 from tunecache import plugins
 from tunecache.agent import environment, xla_flags
 from tunecache.agent.agent import Agent, Summary
+from tunecache.agent.disk_space import NoRoomError
 from tunecache.agent.listener import Listener
 from tunecache.agent.store import StoreFilter
 from tunecache.core.errors import InvalidInputError, TunecacheError
@@ -150,17 +151,28 @@ class RunSession:
     def _contact_server(self) -> None:
         """Learn the epoch, and bring the command's directory up to date if it has one."""
         agent, config = self._agent, self._config
-        contact = self._directory.sync if self._directory else agent.remote.ping
         with self._warn_on_failure("The command runs with an empty cache."):
             agent.stores.pin_snapshot()
-            contact()
+            self._fetch()
             can_reuse_earlier_results = not config.frozen and config.snapshot is None
             if can_reuse_earlier_results and agent.backlog.send_newest(agent.remote.api, agent.remote.epoch):
-                contact()
+                self._fetch()
             return
         agent.remote.mark_down()
         if self._directory:
             self._directory.workspace.directory.reset(None)  # The local entries may be stale.
+
+    def _fetch(self) -> None:
+        if self._directory:
+            try:
+                self._directory.sync()
+                return
+            except NoRoomError as error:
+                if self._config.strict:
+                    raise
+                self._messages.fail(str(error))
+                self._directory.workspace.directory.reset(None)
+        self._agent.remote.ping()
 
     def _point_xla_to(self, directory: CommandDirectory) -> dict[str, str]:
         user = self._user_flags

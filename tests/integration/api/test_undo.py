@@ -138,3 +138,25 @@ def test_job_from_before_an_undone_change_stays_outdated_but_a_later_one_does_no
         ["outdated"],
         ["stored"],
     ]
+
+
+def test_undo_is_not_spent_if_a_repeated_invalidation_would_keep_everything_invalid(ns):
+    ns.write(entry("a"))
+    ns.post("invalidate", kind="xla")
+    ns.post("invalidate", kind="xla", record_if_empty=True)
+    repeat = last_event(ns)["id"]
+    assert f"The latest has audit id {repeat}" in ns.post("undo", 409)["detail"]
+    ns.post("undo", audit_id=repeat)
+    assert (ns.post("undo")["restored"], ns.results(entry("a"))) == (1, [gemm(1)])
+
+
+def test_entry_without_a_version_hits_when_its_invalidation_is_undone_after_the_bump(ns):
+    ns.write(entry("a"))
+    ns.post("bump")
+    bump = last_event(ns)["id"]
+    ns.write(versionless := entry("b", version=None), labels={"driver": "bad"})
+    ns.post("invalidate", labels={"driver": "bad"})
+    invalidation = last_event(ns)["id"]
+    ns.post("undo", audit_id=bump)
+    ns.post("undo", audit_id=invalidation)
+    assert ns.results(entry("a"), versionless) == [gemm(1), gemm(1)]

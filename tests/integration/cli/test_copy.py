@@ -30,6 +30,7 @@ def test_copy_serves_every_job_as_the_original_does(ns, other_server, tmp_path):
     assert "does not end in .jsonl" in ns.cli("pull", "--full", tmp_path / "all.pb", status=1).stderr
     copy = other_server.namespace()
     assert copy.cli("push", file).stderr == ""
+    assert "no bump or invalidation to undo" in copy.cli("undo", "--yes", status=1).stderr
 
     assert copy.export(format="jsonl", full=True)[0] == file.read_bytes()
     assert {name for line in lines_of(copy) for name in line} >= {

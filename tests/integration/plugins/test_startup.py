@@ -1,13 +1,15 @@
 """How the plugins are installed. Empty packages stand in for framework releases that lack the hooks."""
 
+import ast
 import subprocess
 import sys
-import venv
+from pathlib import Path
 
 import pytest
 
 from tests.support.machine import Machine
 from tests.support.server import environment
+from tunecache import plugins
 
 SHOW = "import os; print(os.environ['TUNECACHE_PLUGINS'])"
 
@@ -77,7 +79,7 @@ def test_run_turns_all_on_unless_told_otherwise(machine):
     completed = machine.run(sys.executable, "-c", SHOW)
     assert (completed.stdout, completed.lines) == ("all\n", ["tunecache: 0 reused, 0 tuned"])
     assert machine.run(sys.executable, "-c", SHOW, env={"TUNECACHE_PLUGINS": "helion"}).stdout == "helion\n"
-    assert machine.run("--offline", sys.executable, "-c", SHOW).stdout == "none\n"
+    assert machine.run("--offline", sys.executable, "-c", SHOW).stdout == "jax\n"
 
 
 def test_user_is_told_where_the_plugins_are_off(machine):
@@ -86,12 +88,35 @@ def test_user_is_told_where_the_plugins_are_off(machine):
     assert "TUNECACHE_PLUGINS is 'none'" in examined.stdout
 
 
-def test_python_without_tunecache_runs_and_is_told_what_is_missing(machine, tmp_path):
-    venv.create(tmp_path / "bare")
-    command = [tmp_path / "bare/bin/python", "-c", "import triton; print(triton.value)"]
-    advice = (
-        "to share the results of triton, inductor, helion, install tunecache in the command's environment."
+def test_users_own_sitecustomize_still_runs_and_its_errors_are_its_own(machine):
+    machine.start_python_with("import builtins; builtins.customized = __name__")
+    code = "import sitecustomize; print(customized, sitecustomize.__file__)"
+    printed = machine.run(sys.executable, "-c", code).stdout.split()
+    assert printed == ["sitecustomize", str(machine.packages / "sitecustomize.py")]
+    machine.start_python_with("import sys\nif 'own' in sys.orig_argv: import not_installed")
+    completed = machine.run(sys.executable, "-c", "import triton", "own")
+    assert ("not_installed" in completed.stderr, len(completed.warnings)) == (True, 1)
+
+
+def test_plugin_of_an_unknown_release_warns_once_for_all_processes(machine):
+    (machine.packages / "jax").mkdir()
+    (machine.packages / "jax/__init__.py").write_text("value = 7\n")
+    twice = '"$0" -c "$1" && "$0" -c "$1"'
+    completed = machine.run("sh", "-c", twice, sys.executable, "import jax; print(jax.value)")
+    assert (completed.stdout, ["jax plugin is off" in line for line in completed.warnings]) == (
+        "7\n7\n",
+        [True],
     )
-    completed = machine.run(*command)
-    assert (completed.stdout, completed.lines[0]) == ("7\n", f"tunecache: {advice}")
-    assert advice in machine.run("--", *command, subcommand="doctor").stdout
+
+
+def test_plugins_import_only_the_standard_library_and_have_the_syntax_of_python_3_10():
+    for path in Path(plugins.__file__).parent.rglob("*.py"):
+        tree = ast.parse(path.read_text(), feature_version=(3, 10))
+        imported = {
+            alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names
+        }
+        imported |= {
+            node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and not node.level
+        }
+        packages = {name.partition(".")[0] for name in imported}
+        assert packages <= {*sys.stdlib_module_names, "jax", "torch", "triton", "helion"}, path

@@ -1,5 +1,7 @@
 """--frozen and --warm warn or fail when they could not do their job."""
 
+import sys
+
 import pytest
 
 from tests.support.machine import Machine, pretend_xla
@@ -16,7 +18,10 @@ def test_frozen_says_when_it_has_no_evidence_that_xla_consulted_the_cache(ns, ma
 def test_frozen_says_when_no_plugin_consulted_the_cache(machine):
     machine.install_jax(None)
     (machine.packages / "triton").mkdir(parents=True)
-    assert "neither XLA nor a plugin reported a lookup" in machine.look("--frozen").warnings[0]
+    assert (
+        "neither XLA nor a plugin reported a lookup"
+        in machine.run("--frozen", sys.executable, "-c", "").warnings[0]
+    )
 
 
 @pytest.mark.parametrize(

@@ -192,7 +192,7 @@ def test_toolchain_is_found_although_python_prints_as_it_exits(machine):
 def test_run_says_when_it_finds_no_toolchain(ns, machine):
     ns.write(entry("a"))
     machine.install_jax(None)
-    completed = machine.look()
+    completed = machine.run(*pretend_xla())
     assert ("--toolchain" in completed.lines[0], len(completed.found)) == (True, 1)
 
 

@@ -19,12 +19,12 @@ from tests.support.samples import (
 
 
 def job_during(ns, *requests, fixture=FINGERPRINT):
-    """Return a command that tunes a fixture's entries, and then sends these (route, body) requests."""
+    """Return a command that sends these (route, body) requests, and then tunes a fixture's entries."""
     commands = (
         f"curl -sSf -o /dev/null -d {shlex.quote(json.dumps(body))} {ns.server.url}{ns.path}/{route}"
         for route, body in requests
     )
-    return pretend_xla(fixture, "--then", " && ".join(commands))
+    return pretend_xla(fixture, "--first", " && ".join(commands))
 
 
 def test_job_shares_everything_across_an_unrelated_invalidation_and_a_promotion(ns, machine):

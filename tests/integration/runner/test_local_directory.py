@@ -9,7 +9,7 @@ import zlib
 import pytest
 
 from tests.support.machine import pretend_xla, tune_kernels
-from tests.support.samples import CLASSIC, FINGERPRINT, entry, gemm
+from tests.support.samples import CLASSIC, FINGERPRINT, entry, gemm, json_entry
 from tests.support.server import Server
 
 DAY = 86400
@@ -47,8 +47,15 @@ def test_first_releases_copy_and_killed_job_are_taken_over(ns, machine, gateway)
         "files": {name: [False, 1, digest, len(content), zlib.crc32(content)]},
     }  # fmt: skip
     (slot / "mirror.json").write_text(json.dumps(mirror))
+    shutil.copytree(slot, untouched := machine.folder / "slot")
     assert machine.look("--offline").found == {name: content}
 
+    shutil.rmtree(slot.parent)
+    shutil.copytree(untouched, slot)
+    (slot / "outputs").mkdir()
+    logged = json_entry("inductor", "logged")
+    key = [logged[part] for part in ("device", "hlo", "version", "kind")]
+    (slot / "old.journal").write_text(f'\n{json.dumps(["tuned", key, logged["result"]])}\n["tun')
     shutil.copytree(CLASSIC / "dir", slot / "cache", dirs_exist_ok=True)
     shutil.copy(CLASSIC / "results.pb", slot / "outputs/tunecache-dump.pb")
     job = {
@@ -66,6 +73,7 @@ def test_first_releases_copy_and_killed_job_are_taken_over(ns, machine, gateway)
     gateway.fault_for = requests.append
     completed = machine.look(*gateway.options)
     assert (len(completed.found), cursor in requests[0], ns.export()[1]["entries"]) == (59, True, 59)
+    assert ns.results(logged) == [logged["result"]]
     assert time.time() - (completed.directory / name).stat().st_mtime < DAY
 
 

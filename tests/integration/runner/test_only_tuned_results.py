@@ -1,5 +1,7 @@
 """`run` uploads only what XLA has tuned in this job, with its full search."""
 
+import shutil
+
 import pytest
 
 from tests.support.machine import pretend_xla, tune_kernels
@@ -26,7 +28,7 @@ def test_pulled_files_are_not_taken_for_tuned_when_their_list_is_lost(ns, machin
     ns.write(entry("a"))
     directory = machine.look().directory
     machine.run("--offline", "sh", "-c", "kill -9 $PPID", status=-9)
-    (directory.parent / "mirror.json").unlink()
+    shutil.rmtree(next(directory.parents[1].glob("store-*")))
     machine.run("--offline", "true")
     assert machine.waiting_files() == []
 

@@ -1,6 +1,5 @@
 import json
 import shlex
-import signal
 
 import pytest
 
@@ -31,7 +30,7 @@ def test_what_one_machine_tunes_another_reuses_and_never_uploads(ns, machine, ot
         second = other_machine.run("--url", url, *pretend_xla(fixture))
     assert second.lines == [f"tunecache: {count} reused, 0 tuned"]
     assert second.found.keys() == cache_files(fixture / "dir").keys()
-    assert [path.partition("?")[0].rpartition("/")[2] for path in requests] == ["changes", "usage"]
+    assert {path.partition("?")[0].rpartition("/")[2] for path in requests} == {"changes", "usage"}
     assert usage(ns) == (count, 0, 1.0, count)
 
 
@@ -71,7 +70,10 @@ def test_results_tuned_before_a_failure_are_shared(ns, machine):
 
 
 def test_results_of_a_run_that_was_killed_are_uploaded_on_the_next(ns, machine):
-    machine.run(*pretend_xla(CLASSIC, "--then", "kill -9 $PPID"), status=-signal.SIGKILL)
+    with machine.start(*pretend_xla(CLASSIC, "--first", "read line")) as killed:
+        killed.stdout.readline()
+        killed.kill()
+        killed.communicate("\n")
     ns.get("", 404)
     assert len(machine.look().found) == ns.export()[1]["entries"] == 58
 
@@ -79,14 +81,14 @@ def test_results_of_a_run_that_was_killed_are_uploaded_on_the_next(ns, machine):
 def test_local_copy_becomes_the_winner_where_another_writer_won(ns, machine):
     name = min(cache_files(CLASSIC / "dir"))
     competing_write = {"entries": [{"digest": name.removesuffix(".textproto"), "result": gemm(77)}]}
-    completed = machine.run(*pretend_xla(CLASSIC, "--then", curl_command(ns, "entries", competing_write)))
-    assert (completed.directory / name).read_text() == machine.look().found[name].decode() == f"{gemm(77)}\n"
+    machine.run(*pretend_xla(CLASSIC, "--first", curl_command(ns, "entries", competing_write)))
+    assert machine.look("--offline").found[name].decode() == f"{gemm(77)}\n"
     assert len(ns.get("conflicts")["conflicts"]) == 1
 
 
 def test_results_of_a_job_that_began_before_a_bump_are_not_shared(ns, machine):
     ns.write(entry("old"))
-    completed = machine.run(*pretend_xla(CLASSIC, "--then", curl_command(ns, "bump", {})))
+    completed = machine.run(*pretend_xla(CLASSIC, "--first", curl_command(ns, "bump", {})))
     assert "58 tuned but not shared" in completed.stderr
     assert (machine.look().found, ns.get("entries")["entries"]) == ({}, [])
 

@@ -32,7 +32,7 @@ def test_unconfirmed_entries_are_used_only_offline_and_flags_stay_the_same(ns, m
     unconfirmed = machine.look(*gateway.options)
     assert (len(online.found), unconfirmed.found) == (1, {})
     differing = unconfirmed.environment.items() ^ online.environment.items()
-    assert {name for name, _ in differing} == {"TUNECACHE_BRIEFING"}
+    assert {name for name, _ in differing} == {"TUNECACHE_BRIEFING", "TUNECACHE_AGENT"}
     offline = machine.look("--offline", "--strict", *gateway.options)
     assert (offline.found, offline.warnings) == (online.found, [])
 
@@ -73,7 +73,7 @@ def test_stray_damaged_and_missing_files_block_nothing(ns, machine):
     (outbox / "stray.json").write_text("[")
     second = machine.look()
     assert (second.found, "their file is damaged" in second.stderr) == (first.found, True)
-    (first.directory.parent / "mirror.json").write_text("{")
+    next(machine.state.rglob("mirror.json")).write_text("{")
     write_invalid_file = f"echo 'triton {{}}' > {first.directory}/{'a' * 43}.textproto"
     completed = machine.run(*pretend_xla(CLASSIC, "--then", write_invalid_file))
     assert (completed.found, completed.warnings, ns.export(format="directory")[1]["entries"]) == (

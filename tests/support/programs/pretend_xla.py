@@ -1,6 +1,6 @@
 """Stands in for XLA on a GPU: looks entries up in the directory, "tunes" the misses, and writes a dump.
 
-Usage: pretend_xla.py FIXTURE_DIRECTORY DUMP_FILE [--no-directory] [--no-dump] [--then SHELL_COMMAND]
+Usage: pretend_xla.py FIXTURE_DIRECTORY DUMP_FILE [--no-directory] [--no-dump] [--first | --then COMMAND]
 It prints its environment, and the directory's files as it found them, in JSON.
 """
 
@@ -8,6 +8,7 @@ import json
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -21,6 +22,8 @@ found = {
 }
 print(json.dumps({"environment": dict(os.environ), "directory": str(directory), "found": found}), flush=True)
 
+if "--first" in options:
+    subprocess.run(options[-1], shell=True, check=True)
 for tuned in Path(fixture).rglob("*.*") if "--no-directory" not in options else ():
     if str(name := tuned.relative_to(fixture)) not in found or "--overwrite" in options:
         (directory / "tmp").mkdir(exist_ok=True)

@@ -1,13 +1,15 @@
 """Lists namespaces, entries and conflicts. It always reads the database, and never the caches."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tunecache.core.entries import ConflictingResult, Entry, EntryFilter
+from tunecache.core.entries import GPU_LABEL, ConflictingResult, Entry, EntryFilter
 from tunecache.core.namespaces import Namespace
 from tunecache.core.statistics import KeyDimensions
 from tunecache.core.tokens import Token
+from tunecache.kinds.xla.paths import DEVICE_FINGERPRINT
 from tunecache.service.namespaces import device_names, require_namespace
 from tunecache.store.database import SCAN_SECONDS, Database
 from tunecache.store.queries import conflicts, entries, listing, namespaces
@@ -73,12 +75,24 @@ class ListingService:
             names = await device_names(
                 connection, namespace, {entry.key.device for entry in by_sequence.values() if entry.key}
             )
+        names = _gpu_models(by_sequence.values()) | names
         return Page(
             namespace,
             [(entry, conflicting[sequence]) for sequence, entry in by_sequence.items()],
             names,
             next_after,
         )
+
+
+def _gpu_models(listed: Iterable[Entry]) -> dict[str, str]:
+    """Return the model that the JAX plugin has reported for each device that XLA names by a fingerprint."""
+    return {
+        entry.key.device: entry.provenance.labels[GPU_LABEL]
+        for entry in listed
+        if entry.key
+        and GPU_LABEL in entry.provenance.labels
+        and DEVICE_FINGERPRINT.fullmatch(entry.key.device)
+    }
 
 
 async def _may_match(connection: AsyncConnection, namespace: Namespace, entry_filter: EntryFilter) -> bool:

@@ -106,6 +106,7 @@ async def raise_version_for_copy(connection: AsyncConnection, namespace_name: st
             actor=write.writer,
             reason="An import took the version of the namespace that it was exported from.",
             now=datetime.now(UTC),
+            entries=0,
         )
 
 

@@ -114,11 +114,14 @@ async def _find_change(
     change = (await history.made_at(connection, namespace, [event.created_at])).get(event.created_at)
     if change is None or event.action not in UNDOABLE_ACTIONS:
         raise PreconditionError(
-            f"audit event {audit_id} is a {event.action!r}, and only a bump or an invalidation can be undone."
+            f"audit event {audit_id} has the action {event.action!r}, "
+            "but only a bump or an invalidation can be undone."
         )
     name = f"the {'bump' if change.action == 'bump' else 'invalidation'} with audit id {audit_id}"
     if change.undone:
-        raise PreconditionError(f"{name} has already been undone. To undo another change, give its id.")
+        raise PreconditionError(
+            f"{name} has already been undone. To undo another change, give its id from `tunecache audit`."
+        )
     if not change.is_kept:
         raise PreconditionError(
             f"{name} is more than {HISTORY_KEPT_FOR.days} days old, so its entries are no longer kept."
@@ -158,6 +161,14 @@ class _Restoration:
             removed = await entries.sequences_invalidated_at(connection, namespace, change.created_at)
         for start in range(0, len(removed), _BATCH_ENTRIES):
             await self._restore(change, removed[start : start + _BATCH_ENTRIES])
+        if undo.still_invalid and not undo.restored:
+            # A change can be undone only once, so that must not be spent on nothing.
+            last = await history.last_standing_invalidation(connection, namespace)
+            last_id = last and await audit.id_of(connection, namespace.name, last.created_at)
+            raise PreconditionError(
+                f"undoing audit id {undo.audit_id} would bring nothing back, because later invalidations "
+                f"match all of its entries. Undo those first. The latest has audit id {last_id}."
+            )
         for start in range(0, len(stamped), _BATCH_ENTRIES):
             await self._move_to_restored_version(stamped[start : start + _BATCH_ENTRIES])
         undo.device_names = await device_names(
@@ -171,7 +182,7 @@ class _Restoration:
             connection, undo.namespace, change.sequence, list(removed.values())
         )
         restored = {
-            sequence: entry
+            sequence: self._with_restored_version(entry)
             for (sequence, entry), is_invalid in zip(removed.items(), invalid, strict=True)
             if not is_invalid
         }
@@ -192,14 +203,23 @@ class _Restoration:
         moved = {}
         for sequence, entry in (await entries.by_sequence(connection, undo.namespace, sequences)).items():
             if entry.key and entry.digest not in self._restored_digests:
-                key = replace(entry.key, version=undo.restored_version)
-                moved[sequence] = replace(entry, key=key, digest=key.digest)
+                moved[sequence] = self._with_restored_version(entry)
         digests = [entry.digest for entry in moved.values()]
         winners = await writes.find_winners(connection, undo.namespace, digests)
         displaced = sum(digest in winners or digest in self._restored_digests for digest in digests)
         undo.displaced += displaced
         undo.moved += len(moved) - displaced
         await self._store_again(moved, remove=list(moved))
+
+    def _with_restored_version(self, entry: Entry) -> Entry:
+        """Give an entry that was written without a version the one that lookups without a version will use.
+
+        That differs from its own if it was written after a bump that is now undone.
+        """
+        if not (entry.stamped and entry.key):
+            return entry
+        key = replace(entry.key, version=self._undo.restored_version)
+        return replace(entry, key=key, digest=key.digest)
 
     async def _store_again(self, by_sequence: dict[int, Entry], *, remove: list[int]) -> None:
         """Remove some entries, and then submit each of `by_sequence`, followed by all their conflicts."""

@@ -181,9 +181,9 @@ async def last_before(
 
 
 async def last_removal(connection: AsyncConnection, namespace: Namespace) -> RecordedChange | None:
-    """Return the last bump, or the last invalidation that removed an entry, whichever came later."""
+    """Return the last bump or invalidation that is not known to have removed nothing."""
     c = invalidations.c
-    removes = (c.action == "bump") | ((c.action == "invalidate") & (c.entries > 0))
+    removes = c.action.in_(("bump", "invalidate")) & (c.entries.is_(None) | (c.entries > 0))
     return await _first(connection, _changes(namespace, removes).order_by(c.sequence.desc()))
 
 
@@ -194,6 +194,14 @@ async def last_that_removed_everything(
     c = invalidations.c
     query = _changes(namespace, c.sequence > after, c.entry_filter.is_(None), ~c.undone)
     query = query.where(c.action.in_(("bump", "invalidate")))
+    return await _first(connection, query.order_by(c.sequence.desc()))
+
+
+async def last_standing_invalidation(
+    connection: AsyncConnection, namespace: Namespace
+) -> RecordedChange | None:
+    c = invalidations.c
+    query = _changes(namespace, c.action == "invalidate", ~c.undone)
     return await _first(connection, query.order_by(c.sequence.desc()))
 
 

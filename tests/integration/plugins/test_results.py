@@ -2,18 +2,22 @@
 
 import json
 import subprocess
-import sys
-from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
 from tests.support.machine import Machine, pretend_xla
+from tests.support.plugin_steps import (
+    PROGRAM,
+    counts,
+    entry,
+    recording_proxy,
+    run_standalone,
+    start_standalone,
+    stored,
+)
 from tests.support.processes import wait_until
-from tests.support.proxy import faulty_proxy, once
-from tests.support.server import Server, environment
-
-PROGRAM = [sys.executable, str(Path(__file__).with_name("pretend_framework.py"))]
+from tests.support.proxy import once
+from tests.support.server import Server
 
 
 @pytest.fixture
@@ -26,65 +30,15 @@ def machine(ns, tmp_path):
     return Machine(ns, tmp_path)
 
 
-def entry(kernel, block=64, **slots):
-    result = json.dumps({"XBLOCK": block, "num_warps": 4, "num_stages": 1, "configs_hash": "h"})
-    return {
-        "kind": "inductor",
-        "device": "my GPU",
-        "hlo": kernel,
-        "version": "2.13.0",
-        "result": result,
-    } | slots
-
-
-def stored(ns):
-    entries = ns.get("entries", kind="inductor")["entries"]
-    return {stored_entry["hlo"]: json.loads(stored_entry["result"])["XBLOCK"] for stored_entry in entries}
-
-
-def counts(ns):
-    groups = ns.get("stats", group_by="kind")["groups"]
-    return {
-        group["group"]["kind"]: (group["hits"], group["misses"]) for group in groups if group["group"]["kind"]
-    }
-
-
-def start_standalone(ns, *steps, **settings):
-    settings = {"url": ns.server.url, "namespace": ns.name, "token": ns.server.token} | settings
-    streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    return subprocess.Popen([*PROGRAM, *steps], env=environment(**settings), text=True, **streams)
-
-
-def run_standalone(ns, *steps, **settings):
-    """Run the program without `tunecache run`, and return its lookups' results and its warnings."""
-    with start_standalone(ns, *steps, **settings) as process:
-        stdout, stderr = process.communicate(timeout=120)
-    assert process.returncode == 0 and "Traceback" not in stderr, stderr
-    return stdout.split(), stderr.splitlines()
-
-
-@contextmanager
-def recording_proxy(ns, fault=lambda path: None):
-    """Yield a proxy's URL, and a list that gets the last segment of each path that is requested."""
-    requests = []
-
-    def note(path):
-        requests.append(path.partition("?")[0].rpartition("/")[2])
-        return fault(path)
-
-    with faulty_proxy(ns.server, note) as url:
-        yield url, requests
-
-
 def test_500_kernels_cost_one_request_and_count_as_500_hits(ns):
     ns.write(*(entry(f"kernel {number}", number + 1) for number in range(500)))
     ns.write(entry("kernel 0", device="another GPU"), entry("kernel 0", version="2.14.0"))
     with recording_proxy(ns) as (url, requests):
         results, warnings = run_standalone(
-            ns, "set:_FRESH_SECONDS:600", "set:_FLUSH_SECONDS:600", "get-many:500", url=url
+            ns, "set:_FRESH_SECONDS:600", "set:_REPORT_SECONDS:600", "get-many:500", url=url
         )
     assert (results, warnings) == ([str(number + 1) for number in range(500)], [])
-    assert requests == ["changes", "usage"]
+    assert requests == ["lookup", "changes", "usage"]  # The lookup has no keys, and learns the epoch.
     assert (counts(ns), ns.get("stats")["pulled"]) == ({"inductor": (500, 0)}, 500)
 
 
@@ -133,20 +87,12 @@ def test_loser_gets_the_winner_from_then_on(ns):
     assert counts(ns) == {"inductor": (0, 1)}
 
 
-def test_only_last_pending_write_is_uploaded_and_earlier_kernels_do_not_wait_for_exit(ns):
-    steps = [
-        "set:_FLUSH_SECONDS:0.05",
-        "set:_WITHDRAWAL_SECONDS:600",
-        "pending:a:1",
-        "pending:a:2",
-        "pending:b:1",
-        "wait",
-        "pending:b:2",
-    ]
+def test_pending_write_is_uploaded_once_it_has_settled_and_only_the_last(ns):
+    steps = ["set:_WITHDRAWAL_SECONDS:600", "pending:a:1", "pending:a:2", "set:_WITHDRAWAL_SECONDS:0", "wait"]
     with start_standalone(ns, *steps) as process:
         assert wait_until(lambda: stored(ns), "a pending write to be uploaded") == {"a": 2}
         process.communicate("\n")
-    assert (stored(ns), ns.get("conflicts")["conflicts"]) == ({"a": 2, "b": 2}, [])
+    assert ns.get("conflicts")["conflicts"] == []
 
 
 def test_withdrawn_pending_write_is_never_uploaded(ns, machine):
@@ -174,9 +120,15 @@ def test_unresponsive_server_costs_one_request():
         ns = server.namespace()
         with recording_proxy(ns) as (url, requests), server.paused():
             results, warnings = run_standalone(
-                ns, "get-many:50", "put:a:8", "pending:b:8", "forked:get:a", url=url
+                ns,
+                "set:_FIRST_RETRY_SECONDS:60",
+                "get-many:50",
+                "put:a:8",
+                "pending:b:8",
+                "forked:get:c",
+                url=url,
             )
-    assert (results, requests, len(warnings)) == (["None"] * 51, ["changes"], 1)
+    assert (results, requests, len(warnings)) == (["None"] * 51, ["lookup"], 1)
 
 
 @pytest.mark.parametrize("settings", [{"url": "nonsense"}, {"namespace": "../x"}, {"token": "é"}], ids=str)
@@ -215,16 +167,16 @@ def test_run_shares_and_counts_for_a_process_that_was_killed(ns, machine):
     completed = machine.run(*PROGRAM, "get:a", "pending:b:1", "pending:b:2", "die", status=-9)
     assert completed.lines == ["tunecache: 1 reused, 1 tuned and shared"]
     assert (stored(ns), counts(ns)) == ({"a": 64, "b": 2}, {"inductor": (1, 1)})
-    assert not list(machine.state.rglob("*.journal"))
 
 
-def test_next_run_shares_for_a_run_that_was_killed(ns, machine):
-    with machine.start(*PROGRAM, "pending:a:8", "wait", "die") as process:
+def test_next_run_shares_for_a_run_that_was_killed_in_an_outage(ns, machine, gateway):
+    gateway.down = True
+    with machine.start(*gateway.options, *PROGRAM, "put:a:8", "wait", "die") as process:
         assert process.stdout.readline() == "waiting\n"
         process.kill()
         process.communicate("\n")
-    assert stored(ns) == {}
-    machine.run("true")
+    gateway.down = False
+    machine.run(*gateway.options, "true")
     assert stored(ns) == {"a": 8}
 
 
@@ -253,7 +205,7 @@ def test_write_whose_response_was_lost_is_stored_once(ns, machine):
 def test_ranks_of_a_snapshot_all_see_the_same(ns, machine):
     ns.write(*(entry(f"kernel {number}") for number in range(3)))
     for _ in range(2):
-        completed = machine.run("--snapshot", "job", *PROGRAM, "set:_PAGE_SIZE:2", "get-many:4")
+        completed = machine.run("--snapshot", "job", *PROGRAM, "get-many:4")
         assert completed.stdout.split() == ["64", "64", "64", "None"]
         ns.write(entry("kernel 3"))
 
@@ -275,17 +227,6 @@ def test_frozen_run_fails_on_a_miss_and_shares_nothing(ns, machine):
     assert stored(ns) == {"a": 64}
 
 
-def test_process_that_cannot_reach_the_event_log_reports_for_itself(ns, machine):
-    ns.write(entry("a"))
-    elsewhere = f'rm {machine.state}/*/*/*/*.journal && exec "$@"'
-    machine.run("--label", "team=x", "sh", "-c", elsewhere, "sh", *PROGRAM, "get:a", "pending:b:8")
-    assert (stored(ns), counts(ns), ns.get("stats", label="team=x")["hits"]) == (
-        {"a": 64, "b": 8},
-        {"inductor": (1, 1)},
-        1,
-    )
-
-
 def test_warming_run_counts_apart(ns, machine):
     machine.run("--warm", *PROGRAM, "get:a", "put:a:8")
     statistics = ns.get("stats")
@@ -294,7 +235,7 @@ def test_warming_run_counts_apart(ns, machine):
 
 def test_bug_in_a_plugin_is_a_warning_but_fails_a_frozen_run(machine):
     assert "a bug in a plugin" in machine.run("--strict", *PROGRAM, "fail").warnings[0]
-    assert "a bug in a plugin" in machine.run("--frozen", *PROGRAM, "fail", status=125).lines[-1]
+    assert "a bug in a plugin" in machine.run("--frozen", *PROGRAM, "fail", status=125).lines[0]
 
 
 def test_process_that_withdraws_its_pending_write_leaves_anothers_result(ns, machine):
@@ -307,8 +248,3 @@ def test_refused_result_does_not_take_the_others_with_it(ns):
         ns, "pending:a:8", "pending:invalid:0", "pending:b:8", "put:invalid:0", "put:c:8"
     )
     assert (stored(ns), len(warnings)) == ({"a": 8, "b": 8, "c": 8}, 1)
-
-
-def test_frozen_process_that_loses_its_event_log_says_that_it_tuned(machine):
-    completed = machine.run("--frozen", *PROGRAM, "remove-event-log", "put:a:8")
-    assert "a kernel was tuned in spite of --frozen" in completed.stderr

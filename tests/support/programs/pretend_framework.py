@@ -1,0 +1,88 @@
+"""Calls the agent as a plugin does. Each argument is a step, such as `get:kernel`."""
+
+import importlib
+import json
+import logging
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import time
+
+# Under `tunecache run`, this works in a Python that has no tunecache.
+PACKAGE = "_tunecache_plugins" if "_tunecache_plugins" in sys.modules else "tunecache.plugins"
+reports, results = (importlib.import_module(f"{PACKAGE}.{name}") for name in ("reports", "results"))
+
+
+def key(kernel):
+    return ("inductor", "my GPU", "2.13.0", kernel)
+
+
+def result(block):
+    return json.dumps({"XBLOCK": int(block), "num_warps": 4, "num_stages": 1, "configs_hash": "h"})
+
+
+def get(kernel):
+    if stored := results.look_up(key(kernel)):
+        results.count_hit(key(kernel))
+    print(stored and json.loads(stored.text)["XBLOCK"], flush=True)
+
+
+def run_step(step):
+    match step.split(":"):
+        case ["get", kernel]:
+            get(kernel)
+        case ["get-many", count]:
+            for number in range(int(count)):
+                get(f"kernel {number}")
+        case ["put", kernel, block]:
+            results.put(key(kernel), result(block))
+        case ["pending", kernel, block]:
+            results.put_pending(key(kernel), result(block))
+        case ["withdraw", kernel]:
+            results.withdraw_pending(key(kernel))
+        case ["pending-and-withdraw", kernel, block]:
+            run_step(f"pending:{kernel}:{block}")
+            run_step(f"withdraw:{kernel}")
+        case ["fail"]:
+            raise RuntimeError("a bug in a plugin")
+        case ["enable"]:
+            importlib.import_module("tunecache").enable(labels={"team": "x"})
+        case ["spawned", *step]:
+            subprocess.run([sys.executable, __file__, ":".join(step)], check=True)
+        case ["timed", *step]:
+            started = time.monotonic()
+            run_step(":".join(step))
+            print("slow" if time.monotonic() - started > 4 else "quick", flush=True)
+        case ["log"]:
+            logging.basicConfig(level=logging.INFO)
+        case ["forked", *step]:
+            child = multiprocessing.get_context("fork").Process(target=run_step, args=[":".join(step)])
+            child.start()
+            child.join()
+        case ["set", name, value]:
+            # This has an effect only on an agent in this process.
+            modules = (
+                f"tunecache.agent.{name}" for name in ("agent", "plugin_results", "prefetch", "remote")
+            )
+            (module,) = (module for module in map(importlib.import_module, modules) if hasattr(module, name))
+            setattr(module, name, json.loads(value))
+        case ["bump"]:
+            subprocess.run(
+                [sys.executable, "-m", "tunecache", "bump", "--yes"], check=True, capture_output=True
+            )
+        case ["invalidate", kernel]:
+            digest = importlib.import_module("tunecache").Key("my GPU", kernel, "2.13.0", "inductor").digest
+            command = ["invalidate", f"--digest={digest}", "--yes"]
+            subprocess.run([sys.executable, "-m", "tunecache", *command], check=True, capture_output=True)
+        case ["wait"]:
+            print("waiting", flush=True)
+            input()
+        case ["die"]:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+for argument in sys.argv[1:]:
+    with reports.catch_errors():
+        run_step(argument)

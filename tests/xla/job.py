@@ -1,0 +1,89 @@
+"""A long-running JAX job for a GPU that is not there. It takes one step for each line of its input.
+
+Each step prints one line of JSON:
+
+    compile NAME...    Compile programs: a number for a matmul of that size, or a name from `oracle.py`.
+                       It prints the number of hits and of failed compiles.
+    exec CODE          Run Python, such as a script's assignment to XLA_FLAGS.
+    join PORT RANK     Become one of two ranks.
+    files              Print the files that XLA found in its directory in the last compile.
+    forked STEP        Take a step in a forked child.
+
+JAX is imported by the first step that needs it. ORACLE_DNN sets the version of cuDNN.
+"""
+
+import functools
+import json
+import os
+import sys
+from pathlib import Path
+
+import oracle
+
+DIRECTORY_OPTION = "xla_gpu_per_fusion_autotune_cache_dir"
+found_files = {}
+
+
+@functools.cache
+def load_jax():
+    jax = oracle.load_jax(write=True)
+    from jax._src.lib import _jax
+
+    compile_module = _jax.CompileOnlyPyClient.compile
+
+    def recording_files(backend, module, *arguments, compile_options, **options):
+        directory = dict(compile_options.env_option_overrides).get(DIRECTORY_OPTION)
+        paths = Path(directory).rglob("*.*") if directory else ()
+        found_files.clear()
+        found_files.update({str(path.relative_to(directory)): path.read_bytes().hex() for path in paths})
+        return compile_module(backend, module, *arguments, compile_options=compile_options, **options)
+
+    _jax.CompileOnlyPyClient.compile = recording_files
+    return jax
+
+
+@functools.cache
+def device():
+    return oracle.absent_gpu(dnn=os.environ.get("ORACLE_DNN", "9.10.0"))
+
+
+def compile_programs(names):
+    jax = load_jax()
+    hits = failed = 0
+    for name in names:
+        if name.isdigit():
+            shapes = [((64 * int(name), 256), "bfloat16"), ((256, 2048), "bfloat16")]
+            program = (lambda a, b: jax.numpy.dot(a, b)), shapes
+        else:
+            program = oracle.programs()[name]
+        report = oracle.compile_one(*program, device(), show_log=False)
+        hits += report["counters"].get("hits") or sum(item["outcome"] != "miss" for item in report["lookups"])
+        failed += not report["ok"]
+    return {"hits": hits, "failed": failed}
+
+
+def take_step(step):
+    verb, _, rest = step.strip().partition(" ")
+    if verb == "compile":
+        return compile_programs(rest.split())
+    if verb == "files":
+        return found_files
+    if verb == "exec":
+        exec(rest)
+    elif verb == "join":
+        port, rank = rest.split()
+        address = f"127.0.0.1:{port}"
+        load_jax().distributed.initialize(
+            address, 2, int(rank), cluster_detection_method="deactivate", coordinator_bind_address=address
+        )
+    return {}
+
+
+for line in sys.stdin:
+    if not line.startswith("forked "):
+        print(json.dumps(take_step(line)), flush=True)
+    elif child := os.fork():
+        os.waitpid(child, 0)
+    else:
+        print(json.dumps(take_step(line.removeprefix("forked "))), flush=True)
+        sys.exit()
