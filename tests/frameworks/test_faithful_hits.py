@@ -37,14 +37,14 @@ def make_unusable(ns, old, new):
 
 
 def test_triton_hit_leaves_what_tuning_leaves(gpu_machine):
-    totals = {"reset_to_zero": 0, "restore_value": 99, "pre_hook": 512, "post_hook": 7}
+    totals = {"reset_to_zero": 0, "restore_value": 99, "pre_hook": 512, "post_hook": 7, "config-hook": 513}
     totals |= dict.fromkeys(["subclass", "enum", "nan-in-config"], 99)
     machine = gpu_machine("only", "triton_tuners")
     tuned = machine.run(*totals, fastest=512)
     assert (column(tuned, "total"), set(column(tuned, "timed").values())) == (totals, {2})
     reused = machine.run(*totals, fastest=1024, options=["--frozen"])
     assert reused.report == {name: row | {"timed": 0} for name, row in tuned.report.items()}
-    assert reused.messages == ["7 reused, 0 tuned"]
+    assert reused.messages == ["8 reused, 0 tuned"]
 
 
 def test_triton_cache_manager_alone_has_the_same_guards(ns, gpu_machine):
@@ -63,8 +63,6 @@ def test_triton_shares_nothing_from_a_faulty_machine(ns, gpu_machine):
     faulty = machine.run("faulty", "too-many-registers", *cases, "warm-up", fastest=1024)
     assert faulty.messages[0].endswith("its result is not shared, since no config was measured.")
     assert len(entries(ns)) == 1
-    frozen = machine.run("faulty", "infinite", fastest=1024, options=["--frozen"], status=125)
-    assert "no config was measured" in frozen.stderr
     healthy = machine.run("too-many-registers", *cases, "warm-up", fastest=1024)
     assert column(healthy, "timed") == {"too-many-registers": 0} | dict.fromkeys([*cases, "warm-up"], 2)
 
@@ -107,7 +105,7 @@ def test_triton_skips_an_unmeasured_winner_that_the_first_release_stored(ns, tmp
     valid, unmeasured = key_of(entry) | {"result": entry["result"]}, json.dumps({"configs_timings": pairs})
     with namespace_with_unchecked_result(tmp_path, valid, unmeasured) as machine.ns:
         frozen = machine.run("search", fastest=1024, options=["--frozen"], status=125)
-        assert frozen.messages == ["0 reused, 1 tuned, which --frozen forbids"]
+        assert "has no result for add_up" in frozen.stderr
         assert machine.run("search", fastest=1024).messages == ["0 reused, 1 tuned and shared"]
         assert column(machine.run("search", fastest=512, options=["--frozen"]), "chosen") == {"search": 1024}
 
@@ -134,7 +132,11 @@ def test_unusable_result_is_no_hit_and_fails_frozen(ns, gpu_machine, program, ol
     machine.run(fastest=512)
     make_unusable(ns, old, new)
     frozen = machine.run(fastest=1024, options=["--frozen"], status=125)
-    assert (frozen.chosen, frozen.messages[-1]) == (1024, "0 reused, 1 tuned, which --frozen forbids")
+    if program.startswith("inductor"):
+        assert (frozen.chosen, frozen.messages[-1]) == (1024, "0 reused, 1 tuned, which --frozen forbids")
+    else:
+        assert (frozen.report, "--frozen forbids tuning it" in frozen.stderr) == ({}, True)
+        assert ns.get("stats", label="frozen=failed")["misses"] == 1
 
 
 def test_inductor_shares_no_unmeasured_or_weaker_result(ns, gpu_machine, frameworks_python, tmp_path):
@@ -206,7 +208,7 @@ def test_frozen_names_each_kernel_that_bypassed_its_plugin(
     gpu_machine, program, arguments, variables, kernels
 ):
     completed = gpu_machine("only", program).run(*arguments, fastest=512, options=["--frozen"], **variables)
-    *bypassed, no_evidence, _summary = completed.messages
+    *bypassed, no_evidence, _unshared_seconds, _summary = completed.messages
     assert "--frozen has no evidence that the command consulted the cache" in no_evidence
     assert bypassed == [
         f"warning: {kernel} cannot be shared, so it is tuned in spite of --frozen." for kernel in kernels

@@ -1,5 +1,10 @@
 """Real Triton, Inductor and Helion. `programs/stand_in_gpu.py` stands in for the GPU."""
 
+import json
+import re
+import venv
+from pathlib import Path
+
 import pytest
 
 from tests.frameworks.gpu_machine import FRAMEWORK_VARIABLES, H100
@@ -77,6 +82,57 @@ def test_with_the_server_down_it_tunes_and_shares_later(ns, gpu_machine, framewo
     assert (later.timed, later.chosen) == ([], 512)
 
 
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_frameworks_own_cache_serves_an_outage_and_is_never_uploaded(ns, gpu_machine, gateway, framework):
+    asks = {"TRITON_CACHE_AUTOTUNING": "1"}
+    gpu_machine("first", framework).run(fastest=512, **asks)
+    machine = gpu_machine("second", framework)
+    assert machine.run(fastest=1024, options=gateway.options, **asks).timed == []
+    ns.post("bump")
+    gateway.down = True
+    outage = machine.run(fastest=1024, options=gateway.options, **asks)
+    assert (outage.timed, outage.chosen, outage.messages[-1]) == ([], 512, "0 reused, 0 tuned")
+    assert list(machine.folder.glob("state/*/outbox*/*")) == []
+
+
+@pytest.mark.parametrize(("variation", "timing_ranks"), [("alone", 1), ("together", 2)])
+def test_one_rank_times_a_triton_kernel_unless_it_needs_both(gpu_machine, tmp_path, variation, timing_ranks):
+    machine = gpu_machine("only", "triton_ranks")
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    machine.program[1:1] = [*torchrun, "--local-addr=127.0.0.1", f"--master-port={free_port()}"]
+    completed = machine.run(variation, tmp_path, fastest=512)
+    ranks = [json.loads(path.read_text()) for path in tmp_path.glob("report-*")]
+    assert ([rank["chosen"] for rank in ranks], sum(bool(rank["timed"]) for rank in ranks)) == (
+        [512] * 2,
+        timing_ranks,
+    )
+    assert completed.messages[-1] == "0 reused, 1 tuned and shared"
+
+
+def test_enable_reaches_a_triton_kernel_that_was_defined_before_it(ns, gpu_machine):
+    assert gpu_machine("first", "triton").run_standalone("enable", fastest=512).messages == []
+    assert gpu_machine("second", "triton").run(fastest=1024).timed == []
+
+
+def test_inductor_and_its_workers_need_no_tunecache(gpu_machine, frameworks_python, tmp_path):
+    venv.create(tmp_path / "bare", symlinks=True)
+    # A folder on PYTHONPATH has its .pth files ignored, so the editable tunecache is not importable.
+    (packages,) = Path(frameworks_python).parents[1].glob("lib/*/site-packages")
+    for name, expected in (("first", "0 reused, 1 tuned and shared"), ("second", "1 reused, 0 tuned")):
+        machine = gpu_machine(name, "inductor")
+        script = Path(machine.program[1])
+        machine.program = [tmp_path / "bare/bin/python", "-P", script]
+        assert machine.run("workers", fastest=512, PYTHONPATH=f"{script.parent}:{packages}").messages == [
+            expected
+        ]
+
+
+def test_time_of_inductors_choice_among_templates_is_reported(gpu_machine):
+    completed = gpu_machine("only", "inductor_templates").run(fastest=512)
+    assert completed.messages[0].endswith("most of all to Inductor's choice of a template for mm.")
+    assert float(completed.messages[0].split()[0]) >= 0.2
+
+
 @pytest.mark.parametrize(
     ("framework", "variables"),
     [*((plugin, {"TUNECACHE_PLUGINS": plugin}) for plugin in FRAMEWORKS), *FRAMEWORK_VARIABLES.items()],
@@ -133,7 +189,7 @@ def test_inductors_graph_cache_does_not_outlive_a_bump_or_need_the_plugin(ns, gp
         ["0 reused, 1 tuned and shared"],
     )
     plain = machine.run_standalone(fastest=512)
-    assert (plain.from_graph_cache, plain.chosen, "cache" in plain.stderr.lower()) == (True, 512, False)
+    assert (plain.from_graph_cache, plain.timed, "cache" in plain.stderr.lower()) == (True, [], False)
 
 
 def test_inductors_caches_from_before_the_plugin_keep_nothing_from_being_shared(gpu_machine):
@@ -157,21 +213,36 @@ def test_inductor_shares_nothing_of_a_descent_that_was_interrupted(ns, gpu_machi
 
 def test_triton_kernel_that_cannot_be_cached_runs_and_stores_nothing(ns, gpu_machine):
     completed = gpu_machine("only", "triton").run("tuple-in-config", fastest=1024, options=["--strict"])
-    assert (completed.timed, completed.chosen, completed.messages) == (
+    assert (completed.timed, completed.chosen, completed.messages[1:]) == (
         [512, 1024],
         1024,
         ["0 reused, 0 tuned"],
     )
+    assert completed.messages[0].endswith("went to tuning that cannot be shared, most of all to double.")
     frozen = gpu_machine("only", "triton").run("tuple-in-config", fastest=1024, options=["--frozen"])
     assert frozen.messages[0] == "warning: double cannot be shared, so it is tuned in spite of --frozen."
     assert ns.get("entries")["entries"] == []
 
 
-def test_triton_key_holds_non_json_values_and_the_constants_that_the_kernel_left_out(gpu_machine):
+def test_triton_key_is_tritons_own_whatever_constants_the_kernel_left_out(gpu_machine):
     machine = gpu_machine("only", "triton")
     machine.run("dtype-in-key", fastest=1024)
-    assert machine.run("dtype-in-key", fastest=512).timed == []
-    assert machine.run("dtype-in-key", "other-constant", fastest=512).chosen == 512
+    reused = machine.run("dtype-in-key", "other-constant", fastest=512)
+    assert (reused.timed, reused.chosen) == ([], 1024)
+
+
+def test_triton_entry_of_the_first_release_with_constants_in_its_key_still_hits(ns, gpu_machine):
+    machine = gpu_machine("only", "triton")
+    machine.run(fastest=512)
+    (entry,) = ns.get("entries")["entries"]
+    old_hlo = re.sub(r"do_bench=\w+", "dtype=triton.language.float32, WIDTH=2", entry["hlo"])
+    # Triton's hash covers the key's parts, so the old one must come from Triton too.
+    old_hlo = f"{old_hlo.rpartition(' ')[0]} {machine.run('old-hash', fastest=512).report['old_hash']}"
+    old_result = {name: value for name, value in json.loads(entry["result"]).items() if name != "benchmark"}
+    ns.post("bump")
+    key = {part: entry[part] for part in ("kind", "device", "version")} | {"hlo": old_hlo}
+    ns.write(key | {"result": json.dumps(old_result)})
+    assert machine.run(fastest=1024, options=["--frozen"]).chosen == 512
 
 
 def test_triton_winner_that_does_not_compile_for_this_launch_is_skipped(gpu_machine):

@@ -10,6 +10,7 @@ import sys
 import pytest
 import yaml
 
+from tests.support.plugin_steps import PROGRAM
 from tests.support.processes import ROOT
 from tests.support.samples import entry, gemm
 from tests.support.server import Server, environment
@@ -106,3 +107,27 @@ def test_dockerfile_and_compose_commands_work_outside_docker(postgres, redis, tm
         ns = server.namespace()
         ns.write(entry("a"))
         assert ns.results(entry("a")) == [gemm(1)]
+        check_jobset_of_the_jax_guide(prefix, ns, tmp_path)
+
+
+def check_jobset_of_the_jax_guide(prefix, ns, folder):
+    """Run the JobSet's commands. `prefix` stands for tunecache's image, and an empty environment for the job's."""
+    (manifest,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/guides/jax.md").read_text(), re.S)
+    pod = yaml.safe_load(manifest)["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["spec"]
+    (tools := folder / "tools").mkdir()
+    shell(f"'{sys.executable}' -m venv --without-pip image", folder)
+    (folder / "train.py").write_text(
+        "import importlib.util, runpy, sys\n"
+        "assert not any(map(importlib.util.find_spec, ['tunecache', 'httpx']))\n"
+        f"sys.argv.append('put:kernel:8'); runpy.run_path({PROGRAM[1]!r})"
+    )
+    variables = environment(url=ns.server.url, token=ns.server.token, namespace=ns.name, dir=folder / "state")
+    variables["PATH"] = f"{folder}/image/bin:{variables['PATH']}"
+    for (container,) in (pod["initContainers"], pod["containers"]):
+        command = [
+            word.replace("/opt/tunecache", prefix).replace("/tools", str(tools))
+            for word in container["command"]
+        ]
+        done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+    assert done.stderr == "tunecache: 0 reused, 1 tuned and shared\n"

@@ -76,6 +76,7 @@ def take_step(step):
         load_jax().distributed.initialize(
             address, 2, int(rank), cluster_detection_method="deactivate", coordinator_bind_address=address
         )
+        load_jax().devices()  # This waits for the other rank too.
     return {}
 
 

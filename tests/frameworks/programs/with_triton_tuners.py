@@ -79,6 +79,7 @@ OPTIONS = {
     "pre_hook": {"pre_hook": fill_when_resetting},
     "post_hook": {"post_hook": lambda given, exception: given["total"].fill_(7)},
     "subclass": {"configs": [Labelled(512), Labelled(1024)]},
+    "config-hook": {"configs": configs(pre_hook=lambda given: given["total"].fill_(given["BLOCK"] + 1))},
     "enum": {"configs": configs(Mode.FAST)},
     "nan-in-config": {"configs": configs(float("nan"))},
     "search:rep": {"rep": 1},
