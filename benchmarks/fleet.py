@@ -91,7 +91,7 @@ def _download_and_disk(stack: Stack, release: str) -> Iterator[Result]:
         for start in range(0, count, 1000):
             ns.write(*(make_entry(number) | key for number in range(start, start + 1000)))
 
-    write(_OTHER_ENTRIES, version=own["version"])
+    write(_OTHER_ENTRIES, device="a" * 16, version=own["version"])
     received, _ = _run_together(stack, ns, release, "fresh", jobs=1)
     name = f"JAX {release}: download for {len(_KERNELS)} entries, among {_OTHER_ENTRIES:,} of other devices"
     yield Figure(name, f"{received:,} bytes")

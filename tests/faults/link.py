@@ -20,6 +20,11 @@ class Link(ThreadingTCPServer):
         self._clients = set()
         self._is_cut = False
         self._delay = 0
+        self._sizes_to_clients = []
+
+    @property
+    def bytes_to_clients(self):
+        return sum(self._sizes_to_clients)
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -62,6 +67,8 @@ class Link(ThreadingTCPServer):
             while data := source.recv(1 << 16):
                 if delay := self._delay:
                     time.sleep(delay)
+                if sink in self._clients:
+                    self._sizes_to_clients.append(len(data))
                 sink.sendall(data)
         _disconnect(source, sink)
 

@@ -111,7 +111,7 @@ def test_dockerfile_and_compose_commands_work_outside_docker(postgres, redis, tm
 
 
 def check_jobset_of_the_jax_guide(prefix, ns, folder):
-    """Run the JobSet's commands. `prefix` stands for tunecache's image, and an empty environment for the job's."""
+    """Run the JobSet's commands. `prefix` stands for tunecache's image, and an empty venv for the job's."""
     (manifest,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/guides/jax.md").read_text(), re.S)
     pod = yaml.safe_load(manifest)["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["spec"]
     (tools := folder / "tools").mkdir()

@@ -37,7 +37,7 @@ def recipe(heading, language):
 
 
 def script_with_steps(*steps):
-    """Return a script that takes these steps of `job.py`. Each is an f-string, which may read `os.environ`."""
+    """Return a script that takes these steps of `job.py`. Each is an f-string that may use `os`."""
     lines = "\n".join(steps)
     return (
         f"import io, os, runpy, sys\nsys.path.append({str(JOB.parent)!r})\n"

@@ -62,7 +62,8 @@ def test_running_jobs_share_in_both_directions_and_a_killed_one_has_shared(ns, m
 
 @both_formats
 def test_machine_downloads_only_its_devices_entries_of_its_format(ns, machines, release):
-    ns.write(*map(entry, range(50)), *map(fingerprint_entry, range(50)), entry("a", device=H100, version=33))
+    ns.write(entry("a"), fingerprint_entry(1, device="a" * 16), entry("a", device=H100, version=33))
+    ns.write(fingerprint_entry(1) if release == "0.10.2" else entry("a", device=H100, version=60))
     with XlaJob.start(machines[0], release) as job:
         assert (job.do("compile 1"), job.do("files")) == (TUNED, {})
     assert ns.get("stats")["pulled"] == 0

@@ -36,9 +36,10 @@ def parse(request: Mapping[str, Any], config: JobConfig) -> CompileRequest:
     kind = all_flags[-1].kind(jax)
 
     release = releases.for_jax(jax)
-    is_known = release.observed and release.jax == ".".join(map(str, jax))
-    device = _device(request["spec"], release.version if is_known else None)
     toolchain = toolchain_of(request["packages"])
+    # A nightly or a vendor's build may have another XLA than the release whose number it bears.
+    is_known = release.observed and toolchain and f"jaxlib-{release.jax}" in toolchain.tag.split(",")
+    device = _device(request["spec"], release.version if is_known else None)
     wanted = StoreFilter(
         devices=tuple(sorted(set(config.devices))) or ((device,) if device else ()),
         toolchain=config.toolchain or (toolchain.tag if toolchain else None),

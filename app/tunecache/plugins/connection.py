@@ -76,7 +76,11 @@ def enable(settings: dict[str, Any], token: str | None) -> None:
             # A worker may have been given the variables after it started.
             _connection.config = job_config.from_variables(os.environ)
         if _exchange("status", {}) is None and _connection.channel is None:
-            _start_own_agent(replace(config(), **settings), token)
+            # An inherited epoch means nothing on another server or in another namespace.
+            is_same_cache = all(
+                getattr(config(), name) == settings[name] for name in settings.keys() - {"labels"}
+            )
+            _start_own_agent(replace(config() if is_same_cache else JobConfig(), **settings), token)
         elif settings or token:
             log("this process already has an agent, so the arguments of tunecache.enable() are ignored.")
         os.environ.update(config().to_variables())
