@@ -3,10 +3,10 @@
 import random
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
+from functools import partial
 
 from benchmarks.results import Comparison, Figure, Result, at_most
 from benchmarks.stack import Stack
@@ -20,7 +20,8 @@ from tests.support.xla import JOB, XlaJob, python_with
 _RELEASES = ("0.10.2", "0.11.2", "0.12.1")
 _KERNELS = range(1, 21)
 _JOBS = 10
-_START_GAP_SECONDS = 1.0
+# Each row has the seconds between the jobs' first compiles, and the seconds that tuning a kernel takes.
+_SCHEDULES = ((1.0, 1.0), (0.0, 1.0), (1.0, 0.0), (0.0, 0.0))
 _OTHER_ENTRIES = 30_000
 _OWN_ENTRIES = 2000
 _JOBS_ON_A_MACHINE = 8
@@ -42,41 +43,46 @@ def _machine(stack: Stack, ns: Namespace, name: object) -> Machine:
 
 
 def _overlapping_jobs(stack: Stack, release: str) -> Iterator[Result]:
-    for name, gap in (("1 s apart", _START_GAP_SECONDS), ("at once", 0.0)):
-        ns = stack.server.namespace()
-
-        def with_tunecache(number: int, ns: Namespace = ns) -> XlaJob:
-            return _start(stack, _machine(stack, ns, number), release)
-
-        def with_shared_directory(number: int, directory: Path = stack.folder / ns.name) -> XlaJob:
-            variables = environment() | {"XLA_FLAGS": f"--xla_gpu_per_fusion_autotune_cache_dir={directory}"}
-            streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-            command = [python_with(release), JOB]
-            return XlaJob(
-                subprocess.Popen(command, env=variables, text=True, start_new_session=True, **streams)
-            )
-
-        ours, theirs = (_tunings(start, gap) for start in (with_tunecache, with_shared_directory))
-        assert ns.export()[1]["entries"] == len(_KERNELS)
-        work = f"JAX {release}: {_JOBS} jobs that begin {name}, and are killed"
-        yield Comparison(work, "one shared directory", "tunings", ours, theirs, at_most(1.1))
+    ns = stack.server.namespace()
+    directory = stack.folder / ns.name
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    variables = environment() | {"XLA_FLAGS": f"--xla_gpu_per_fusion_autotune_cache_dir={directory}"}
+    command = [python_with(release), JOB]
+    ours = _tunings([_start(stack, _machine(stack, ns, number), release) for number in range(_JOBS)], ns)
+    theirs = _tunings(
+        [
+            XlaJob(subprocess.Popen(command, env=variables, text=True, start_new_session=True, **streams))
+            for _ in range(_JOBS)
+        ]
+    )
+    for (gap, seconds), *tunings in zip(_SCHEDULES, ours, theirs, strict=True):
+        work = f"JAX {release}: {_JOBS} jobs {gap:g} s apart, {seconds:g} s to tune a kernel"
+        yield Comparison(work, "one shared directory", "tunings", *tunings, at_most(1.1))
 
 
-def _tunings(start: Callable[[int], XlaJob], gap: float) -> int:
-    """Have each job compile all kernels in its own order, then kill them, and count the misses."""
+def _tunings(jobs: list[XlaJob], ns: Namespace | None = None) -> list[int]:
+    """Have the jobs compile new kernels on each schedule, each in its own order. Count the misses of each.
+
+    The jobs never exit. They are killed at the end.
+    """
+    counts = []
     with ExitStack() as running, ThreadPoolExecutor(_JOBS) as pool:
-        jobs = [running.enter_context(start(number)) for number in range(_JOBS)]
-        # A job's start-up takes far longer than its compiles, so it is kept out of the schedule.
-        list(pool.map(lambda job: job.do("exec load_jax(); device()"), jobs))
+        # A job's start-up takes far longer than its compiles, so it is kept out of the schedules.
+        list(pool.map(lambda job: job.do("compile 1"), map(running.enter_context, jobs)))
+        for index, (gap, seconds) in enumerate(_SCHEDULES, start=1):
+            kernels = [index * len(_KERNELS) + kernel for kernel in _KERNELS]
+            counts.append(sum(pool.map(partial(_compile_all, jobs, kernels, gap, seconds), range(_JOBS))))
+    assert ns is None or ns.export()[1]["entries"] == 1 + len(_SCHEDULES) * len(_KERNELS)
+    return counts
 
-        def work(number: int) -> int:
-            time.sleep(number * gap)
-            kernels = random.Random(number).sample(_KERNELS, len(_KERNELS))
-            outcome = jobs[number].do(f"compile {' '.join(map(str, kernels))}")
-            assert outcome["failed"] == 0
-            return len(kernels) - outcome["hits"]
 
-        return sum(pool.map(work, range(_JOBS)))
+def _compile_all(jobs: list[XlaJob], kernels: list[int], gap: float, seconds: float, number: int) -> int:
+    jobs[number].do(f"exec sys.modules['writing_xla'].TUNING_SECONDS = {seconds}")
+    time.sleep(number * gap)
+    order = random.Random(number).sample(kernels, len(kernels))
+    outcome = jobs[number].do(f"compile {' '.join(map(str, order))}")
+    assert outcome["failed"] == 0
+    return len(kernels) - outcome["hits"]
 
 
 def _download_and_disk(stack: Stack, release: str) -> Iterator[Result]:

@@ -30,6 +30,7 @@ def measure(stack: Stack) -> Iterator[Result]:
             "NAMESPACE": ns.name,
             "TOKEN": stack.token,
             "DEVICE": "GPU",
+            "DIR": str(stack.folder),
         }
         return {
             "tunecache": {f"TUNECACHE_{name}": value for name, value in settings.items()},

@@ -13,6 +13,7 @@ import triton
 from torch._inductor.codecache import torch_key
 from torch._inductor.runtime.triton_heuristics import check_autotune_cache
 
+import tunecache.agent.embedded  # noqa: F401 - Neither client's import is timed.
 from tunecache.plugins import inductor
 
 _META = {"backend_hash": "h", "autotune_remote_cache": True, "autotune_local_cache": False}

@@ -67,7 +67,8 @@ class Machine:
         with self.start(*arguments, **options) as process:
             stdout, stderr = process.communicate(input, timeout=300)
         assert process.returncode == status, stdout[-2000:] + stderr
-        assert "Traceback" not in stderr, stderr
+        # The only error that tunecache may raise in the command is that of a miss under --frozen.
+        assert stderr.count("Traceback") == stderr.count("RuntimeError: tunecache has no result"), stderr
         return RunResult(stdout, stderr)
 
     def look(self, *options, **keywords):

@@ -12,6 +12,9 @@ from tunecache.agent.xla_flags import UserFlags
 from tunecache.core.errors import InvalidInputError
 from tunecache.core.keys import XLA, Key
 from tunecache.core.limits import Limits
+
+# The reader is loaded now, so that it does not delay the first upload, which other jobs may be waiting for.
+from tunecache.formats import xla_reader  # noqa: F401
 from tunecache.kinds.xla import classic, devices, releases
 from tunecache.plugins.job_config import JobConfig
 

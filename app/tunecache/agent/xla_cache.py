@@ -27,8 +27,10 @@ from tunecache.plugins.job_config import JobConfig
 if TYPE_CHECKING:
     from tunecache.agent.compile_request import CompileRequest
 
-# A process fetches the changes before a compile, unless that would take over a twentieth of its time.
+# A process fetches the changes before a compile, unless that would take over a twentieth of its time. While
+# it is tuning, it always does, since one hit saves far more than many requests cost.
 _REFRESH_COST_FACTOR = 20
+_TUNING_SECONDS = 10.0
 _LONGEST_REFRESH_PAUSE_SECONDS = 10.0
 _WITHOUT_ENTRIES = "The job compiles without the cached entries."
 
@@ -47,6 +49,7 @@ class _Assignment:
     refreshed_at: float | None = None
     refresh_seconds: float = 0.0
     refresh_pause: float = 0.0
+    is_tuning_until: float = 0.0
 
 
 class XlaCache:
@@ -193,7 +196,9 @@ class XlaCache:
         started = time.monotonic()
         if assigned.refreshed_at is not None:
             # Files should change only between compiles. But threads that always overlap must see a bump too.
-            pause = _LONGEST_REFRESH_PAUSE_SECONDS if assigned.compiles else assigned.refresh_pause
+            pause = _LONGEST_REFRESH_PAUSE_SECONDS
+            if not assigned.compiles:
+                pause = 0.0 if started < assigned.is_tuning_until else assigned.refresh_pause
             is_fixed = self._config.offline or self._config.snapshot is not None
             if is_fixed or started < assigned.refreshed_at + pause:
                 return
@@ -254,6 +259,8 @@ class XlaCache:
 
     def _collect(self, assigned: _Assignment, *, thorough: bool) -> None:
         results = assigned.workspace.collect(thorough=thorough)
+        if results:
+            assigned.is_tuning_until = time.monotonic() + _TUNING_SECONDS
         if self._job.shares_xla_results:
             self._uploader.add(results, toolchain=assigned.job.toolchain, labels=assigned.job.labels)
         if assigned.wanted and not self._config.devices:

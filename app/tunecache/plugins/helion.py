@@ -37,7 +37,7 @@ class Backend(RemoteCacheBackend):
                 self._prefix += "".join(f"{setting} " for setting in settings)
             self.shareable = True
             # A forced search never looks its key up, but must still learn the epoch before it begins.
-            results.is_available()
+            results.begin()
 
     def get(self, key: str) -> str | None:
         with reports.catch_errors():

@@ -44,7 +44,7 @@ class Backend(RemoteCacheBackend):
         self.pending_write: tuple[Key, str] | None = None
         with reports.catch_errors():
             # The timing process never looks a key up, but must still learn the epoch before it begins.
-            results.is_available()
+            results.begin()
 
     def _get(self, key: str) -> bytes | None:
         with reports.catch_errors():

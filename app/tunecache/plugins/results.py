@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import NamedTuple
 
 from . import connection
@@ -20,8 +21,14 @@ class Stored(NamedTuple):
     is_valid: bool  # The first release stored some results that the server now refuses.
 
 
+@cache
+def begin() -> None:
+    """Make sure that there is an agent before a search begins, so that its epoch is from before that."""
+    connection.call("status")
+
+
 def is_available() -> bool:
-    """Return whether the cache can be read. A search calls this first, so that its epoch is known."""
+    """Return whether the cache can be read."""
     reply = connection.call("status")
     return bool(reply and reply["available"])
 
