@@ -59,6 +59,15 @@ def recover_abandoned_slots(directory: Path, outbox: Outbox, log: Callable[[str]
                     slots.unlock(lock)
 
 
+def has_killed_jobs(directory: Path) -> bool:
+    for record in directory.glob(f"*/[0-9]*/{JOB_FILE}"):
+        with suppress(OSError):
+            if (lock := slots.try_lock(record.with_name("lock"), os.O_RDWR)) is not None:
+                slots.unlock(lock)
+                return True
+    return False
+
+
 def _recorded_job(folder: Path, log: Callable[[str], None]) -> Job | None:
     try:
         stored = json.loads((folder / JOB_FILE).read_bytes())

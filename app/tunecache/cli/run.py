@@ -157,6 +157,8 @@ def _report(run_outcome: "Outcome", *, as_json: bool) -> None:
         outcome = (
             f", {summary.shared} of them shared, since entries like the others were invalidated meanwhile"
         )
+    elif summary.shared and summary.status == "waiting":
+        outcome = f", {summary.shared} of them shared, and the others{_STATUS_TEXTS['waiting'][1:]}"
     else:
         outcome = _STATUS_TEXTS[summary.status]
     _log(f"{reused}, {summary.tuned} tuned{outcome}")

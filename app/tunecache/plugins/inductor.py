@@ -233,7 +233,7 @@ def _submit_if_measured(kernel: Any, winner: Any, backend: Backend, seconds: flo
         reports.discard(key, name, reason)
     elif timing is not None and math.isfinite(timing):
         backend.submit()
-    elif "SPILLING" in str(kernel.benchmark_failure_reasons.get(winner)):
+    elif "SPILLING" in str(getattr(kernel, "benchmark_failure_reasons", {}).get(winner)):
         # Inductor times no config that spills registers, on any machine.
         reports.report_unshared(name, seconds)
     else:

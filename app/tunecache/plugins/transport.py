@@ -8,11 +8,14 @@ import os
 import socket
 import struct
 import sys
+from contextlib import suppress
 from typing import Any
 
 Message = dict[str, Any]
 
 HEARTBEAT_SECONDS = 0.5
+# A process sends this line when it stops waiting, so that the agent learns later what it has missed.
+GAVE_UP = b"gave up\n"
 # A script may have restored the default action of SIGPIPE, which would end its process.
 NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 _SILENCE_SECONDS = 5.0
@@ -70,6 +73,9 @@ class Channel:
             self._send_whole(encode(request))
             return dict(json.loads(self._receive_line()))
         except (TimeoutError, BlockingIOError):
+            if not self._is_silent:
+                with suppress(OSError):
+                    self._socket.send(GAVE_UP, socket.MSG_DONTWAIT | NO_SIGPIPE)
             self._is_silent = True
             return None
 

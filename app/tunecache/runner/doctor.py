@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from tunecache.agent import identity, outbox, slots, xla_flags
+from tunecache.agent import identity, outbox, recovery, slots, xla_flags
 from tunecache.client.api import ApiClient
 from tunecache.core.defaults import DEFAULT_NAMESPACE
 from tunecache.core.errors import AccessDeniedError, NotFoundError, TunecacheError, excerpt
@@ -191,7 +191,13 @@ def _check_waiting_results(path: Path, url: str) -> Finding:
             "directory",
             "ok",
             f"{path} is writable. The next run will upload the waiting results of earlier jobs "
-            f"({len(waiting):,} in all).",
+            f"(in {len(waiting):,} of its files).",
+        )
+    if recovery.has_killed_jobs(path):
+        return Finding(
+            "directory",
+            "ok",
+            f"{path} is writable. The next run will upload what a killed job has left there.",
         )
     return Finding("directory", "ok", f"{path} is writable.")
 

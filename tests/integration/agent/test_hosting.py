@@ -92,6 +92,25 @@ def test_paused_agent_costs_one_wait_and_is_used_again_afterwards(ns, machine):
     assert (stdout in ("32\n", "None\n"), stderr.count("does not answer"), job.returncode) == (True, 1, 0)
 
 
+def test_strict_run_fails_if_its_agent_was_paused_until_the_command_had_ended(machine):
+    with machine.start("--strict", *PROGRAM, "wait", "put:a:8", "get:b") as job:
+        job.stdout.readline()
+        job.send_signal(signal.SIGSTOP)
+        try:
+            print(file=job.stdin, flush=True)
+            job.stdout.readline()
+        finally:
+            job.send_signal(signal.SIGCONT)
+        assert ("error: the agent was paused" in job.communicate()[1], job.returncode) == (True, 125)
+
+
+def test_summary_tells_shared_results_from_waiting_ones(machine, gateway):
+    with machine.start(*gateway.options, *PROGRAM, "put:a:8", "wait", "put:b:8") as job:
+        job.stdout.readline()
+        gateway.down = True
+        assert "2 tuned, 1 of them shared, and the others to be shared on a" in job.communicate("\n")[1]
+
+
 def test_running_job_uses_the_server_again_after_an_outage(ns, gateway):
     ns.write(entry("a"))
     gateway.down = True

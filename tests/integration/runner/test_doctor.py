@@ -56,6 +56,11 @@ def test_waiting_results_are_reported_until_they_are_uploaded(gateway, machine):
     assert "directory" not in problems(machine)
 
 
+def test_killed_job_is_reported(machine):
+    machine.run("sh", "-c", "kill -9 $PPID", status=-9)
+    assert "what a killed job has left" in machine.run(subcommand="doctor").stdout
+
+
 def test_token_for_another_namespace_is_a_problem_of_the_namespace(tmp_path):
     with Server(admin_token="secret") as server:
         body = {"name": "ci", "role": "write", "namespace": "other"}

@@ -75,7 +75,7 @@ class ListingService:
             names = await device_names(
                 connection, namespace, {entry.key.device for entry in by_sequence.values() if entry.key}
             )
-        names = _gpu_models(by_sequence.values()) | names
+        names |= _gpu_models(by_sequence.values())
         return Page(
             namespace,
             [(entry, conflicting[sequence]) for sequence, entry in by_sequence.items()],
