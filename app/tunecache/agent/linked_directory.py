@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,6 +22,7 @@ class LinkedDirectory:
         self._inodes: dict[str, int] = {}  # These files have been seen, and are not reported again.
         self._written: set[str] = set()
         self._folder_times: dict[str, int] = {}
+        self._is_marked = False
         self._epoch: str | None = None
 
     def reset(self, source: Store | None) -> None:
@@ -31,19 +31,25 @@ class LinkedDirectory:
             slots.remove(self.path)
             self.path.mkdir(parents=True)
         inodes = source.inodes if source else {}
-        self._inodes = {}
-        self._folder_times = {}
-        for name, inode in list(self._list("")):
-            if inodes.get(name) == inode:
-                self._inodes[name] = inode
-            else:
+        self._inodes = self._list()
+        if self._inodes != inodes:
+            for name, _ in self._inodes.items() - inodes.items():
                 slots.remove(self.path / name)
-        for folder in self._folder_times:
-            os.utime(self.path / folder)  # This keeps a cleaner of old files away.
+                del self._inodes[name]
         self._written.clear()
-        self.linked = {name: source.files[name] for name in self._inodes} if source else {}
-        if source:
+        files = source.files if source else {}
+        is_complete = len(self._inodes) == len(files)
+        self.linked = dict(files) if is_complete else {name: files[name] for name in self._inodes}
+        self._epoch = source.epoch if source else None
+        # The new times keep a cleaner of old files away. Any later change to a folder removes their mark.
+        for folder in self._folder_times:
+            times = store.marked_times()
+            os.utime(self.path / folder, ns=times)
+            self._folder_times[folder] = times[1]
+        self._is_marked = is_complete
+        if source and not is_complete:
             self.update(source)
+            self._folder_times = {}
 
     def outdated(self, source: Store) -> list[str]:
         """Return the files that `update` would remove or replace."""
@@ -61,10 +67,10 @@ class LinkedDirectory:
 
     def new_files(self, *, thorough: bool) -> list[str]:
         """Return the files that XLA has written since the last call."""
-        if not thorough and self._is_unchanged():
+        if (self._is_marked or not thorough) and self._is_unchanged():
             return []
-        self._folder_times = {}
-        changed = [(name, inode) for name, inode in self._list("") if self._inodes.get(name) != inode]
+        self._is_marked = False
+        changed = self._list().items() - self._inodes.items()
         self._inodes.update(changed)
         names = [name for name, _ in changed if DIRECTORY_FILE.fullmatch(name) and self._is_from_xla(name)]
         self._written.update(names)
@@ -107,15 +113,20 @@ class LinkedDirectory:
         except OSError:
             return False
 
-    def _list(self, prefix: str) -> Iterator[tuple[str, int]]:
-        """Yield each file's name and inode. This needs no system call for each file."""
-        with suppress(FileNotFoundError, NotADirectoryError):
-            modified = (self.path / prefix).stat().st_mtime_ns
-            self._folder_times[prefix] = modified if time.time_ns() - modified > _SETTLED_NS else -1
-            with os.scandir(self.path / prefix) as entries:
-                for entry in entries:
-                    name = prefix + entry.name
-                    if entry.is_dir(follow_symlinks=False) and not DIRECTORY_FILE.fullmatch(name):
-                        yield from self._list(f"{name}/")
-                    else:
-                        yield name, entry.inode()
+    def _list(self) -> dict[str, int]:
+        """Return each file's inode, and note the folders' times. This needs no system call for each file."""
+        inodes = {}
+        self._folder_times = {}
+        folders = [""]
+        for prefix in folders:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                modified = (self.path / prefix).stat().st_mtime_ns
+                self._folder_times[prefix] = modified if time.time_ns() - modified > _SETTLED_NS else -1
+                with os.scandir(self.path / prefix) as entries:
+                    for entry in entries:
+                        name = prefix + entry.name
+                        if entry.is_dir(follow_symlinks=False) and not DIRECTORY_FILE.fullmatch(name):
+                            folders.append(f"{name}/")
+                        else:
+                            inodes[name] = entry.inode()
+        return inodes

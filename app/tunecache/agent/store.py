@@ -142,6 +142,8 @@ class Store:
         self._snapshot = pinned
         query = {**self.filter, "cudnn": None, "snapshot": snapshot and snapshot.name}
         self._fetch_changes(api, query, before_page)
+        if self._listed == self.files:
+            return
         if not self._listed.items() <= self.files.items():
             self._cursor = None  # Files have gone missing.
             self._fetch_changes(api, query, before_page)
@@ -280,7 +282,7 @@ class Store:
                     # A file without the mark was copied, for example into a container image. There,
                     # changing its time would copy it into a new layer.
                     if status.st_mtime_ns < refresh_before and is_marked(status):
-                        os.utime(file_name, ns=_marked_times(), dir_fd=folder)
+                        os.utime(file_name, ns=marked_times(), dir_fd=folder)
                 elif S_ISDIR(status.st_mode) and not DIRECTORY_FILE.fullmatch(name):
                     yield from self._scan_folder(f"{name}/")
                 else:
@@ -320,7 +322,7 @@ def _has_content(path: str, content: bytes) -> bool:
         return False
 
 
-def _marked_times() -> tuple[int, int]:
+def marked_times() -> tuple[int, int]:
     now = time.time_ns()
     return now, now - (now - _MARK_NS) % _SECOND_NS
 
@@ -335,4 +337,4 @@ def _write(path: str, content: bytes) -> None:
     except FileNotFoundError:
         Path(path).parent.mkdir(parents=True)
         write_whole(path, content, os.O_EXCL)
-    os.utime(path, ns=_marked_times())
+    os.utime(path, ns=marked_times())
