@@ -235,7 +235,7 @@ def test_warming_run_counts_apart(ns, machine):
 
 def test_bug_in_a_plugin_is_a_warning_but_fails_a_frozen_run(machine):
     assert "a bug in a plugin" in machine.run("--strict", *PROGRAM, "fail").warnings[0]
-    assert "a bug in a plugin" in machine.run("--frozen", *PROGRAM, "fail", status=125).lines[-2]
+    assert "a bug in a plugin" in machine.run("--frozen", *PROGRAM, "fail", status=125).stderr
 
 
 def test_process_that_withdraws_its_pending_write_leaves_anothers_result(ns, machine):
