@@ -12,6 +12,11 @@ def frameworks_python():
 
 
 @pytest.fixture
+def ns(embedded):
+    return embedded.namespace()
+
+
+@pytest.fixture
 def gpu_machine(ns, frameworks_python, tmp_path):
     """Return a function that creates a machine with the given name and its own local caches."""
     return lambda name, framework: GpuMachine(ns, tmp_path / name, frameworks_python, framework)

@@ -32,6 +32,8 @@ class GpuMachine:
             f"{framework}_CACHE_DIR": str(self.folder / framework)
             for framework in ("TRITON", "TORCHINDUCTOR", "HELION")
         }
+        caches["FLASHINFER_WORKSPACE_BASE"] = str(self.folder / "flashinfer")
+        caches |= {"FLASHINFER_NO_DOWNLOAD": "1", "FLASHINFER_DISABLE_JIT": "1"}
         stand_in = {
             "GPU": gpu,
             "FASTEST": str(fastest),
@@ -60,7 +62,7 @@ class Outcome:
     """What a program timed and chose, and the messages that tunecache printed."""
 
     def __init__(self, stdout, stderr):
-        report = json.loads(stdout.splitlines()[-1]) if stdout else {}
+        report = json.loads(stdout.splitlines()[-1]) if stdout.endswith("}\n") else {}
         self.timed, self.chosen, self.stderr = report.get("timed"), report.get("chosen"), stderr
         self.report = report
         self.from_graph_cache = report.get("from_graph_cache")

@@ -12,11 +12,6 @@ from tests.support.first_release import namespace_with_unchecked_result
 pytestmark = pytest.mark.frameworks
 
 
-@pytest.fixture
-def ns(embedded):
-    return embedded.namespace()
-
-
 def entries(ns):
     return ns.get("entries")["entries"]
 

@@ -3,6 +3,7 @@
 import json
 import re
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -18,11 +19,6 @@ OTHER_H100 = "NVIDIA H100 PCIe"  # Each framework has one key for both H100s.
 FRAMEWORKS = ["triton", "inductor", "helion"]
 
 
-@pytest.fixture
-def ns(embedded):
-    return embedded.namespace()
-
-
 def counts_of(ns):
     (group,) = ns.get("stats", group_by="kind")["groups"]
     return group["group"]["kind"], group["hits"], group["misses"]
@@ -35,7 +31,7 @@ def test_one_machine_tunes_for_all_of_its_model_until_a_bump(ns, gpu_machine, fr
     assert (sorted(tuned.timed), tuned.chosen) == ([512, 1024], 512)
     assert tuned.messages == ["0 reused, 1 tuned and shared"]
 
-    reused = second.run(fastest=1024)
+    reused = second.run(fastest=1024, STAND_IN_INDEX="1")
     assert (reused.timed, reused.chosen, reused.messages) == ([], 512, ["1 reused, 0 tuned"])
 
     elsewhere = first.run(fastest=1024, gpu=OTHER_H100)
@@ -127,10 +123,35 @@ def test_inductor_and_its_workers_need_no_tunecache(gpu_machine, frameworks_pyth
         ]
 
 
-def test_time_of_inductors_choice_among_templates_is_reported(gpu_machine):
-    completed = gpu_machine("only", "inductor_templates").run(fastest=512)
-    assert completed.messages[0].endswith("most of all to Inductor's choice of a template for mm.")
-    assert float(completed.messages[0].split()[0]) >= 0.2
+def test_kernels_of_flash_linear_attention_and_liger_hit_on_a_second_machine(gpu_machine):
+    tuned = gpu_machine("first", "kernel_libraries").run(fastest=8)
+    assert (tuned.chosen, tuned.messages) == ([8, 8], ["0 reused, 2 tuned and shared"])
+    reused = gpu_machine("second", "kernel_libraries").run(fastest=4)
+    assert (reused.timed, reused.chosen, reused.messages) == ([], [8, 8], ["2 reused, 0 tuned"])
+
+
+def test_inductor_entry_of_the_first_release_for_another_gpu_index_still_hits(ns, gpu_machine):
+    machine = gpu_machine("only", "inductor")
+    old_hash = machine.run(fastest=512, STAND_IN_INDEX="1").report["old_hash"]
+    (entry,) = ns.get("entries")["entries"]
+    name, new_hash, rest = entry["hlo"].split(" ", 2)
+    assert old_hash != new_hash
+    ns.post("bump")
+    ns.write(
+        {part: entry[part] for part in ("kind", "device", "version", "result")}
+        | {"hlo": f"{name} {old_hash} {rest}"}
+    )
+    assert machine.run(fastest=1024, STAND_IN_INDEX="1").chosen == 512
+
+
+@pytest.mark.parametrize("framework", ["triton", "helion"])
+def test_machines_that_start_together_time_a_kernel_once(gpu_machine, framework):
+    def start(fastest):
+        return gpu_machine(str(fastest), framework).run(fastest=fastest, meanwhile=["sleep", "3"])
+
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(start, (512, 1024))
+    assert (sorted(first.timed + second.timed), first.chosen) == ([512, 1024], second.chosen)
 
 
 @pytest.mark.parametrize(
@@ -153,8 +174,9 @@ def test_variables_alone_turn_a_plugin_on(ns, gpu_machine, framework, variables)
 def test_loser_of_a_race_adopts_the_winner_where_the_hook_allows(ns, gpu_machine, framework, chosen):
     competitor = gpu_machine("competitor", framework)
     settings = [f"{name}={value}" for name, value in competitor.variables(fastest=1024).items()]
+    # A forced search of Helion's does not wait for the loser's claim. Triton's wait is short.
     loser = gpu_machine("loser", framework).run_standalone(
-        fastest=512, meanwhile=["env", *settings, *competitor.program], TUNECACHE_PLUGINS="all"
+        fastest=512, meanwhile=["env", *settings, *competitor.program, "forced"], TUNECACHE_PLUGINS="all"
     )
     assert (len(loser.timed), loser.chosen) == (2, chosen)
     (conflict,) = ns.get("conflicts")["conflicts"]

@@ -1,4 +1,4 @@
-"""Builds results of the `triton`, `inductor` and `helion` kinds for tests."""
+"""Builds results of the JSON kinds for tests."""
 
 import json
 
@@ -18,6 +18,14 @@ def helion(config, **fields):
     return json.dumps({"config": config, **fields})
 
 
+def template(winner, **timings):
+    return json.dumps({"config": {"candidate": winner, "name": "mm"}, "timings": timings})
+
+
+def tactic(value, **fields):
+    return json.dumps({"config": {"runner": 0, "tactic": value}, **fields})
+
+
 INFINITY = float("inf")
 # Each kind has a result, a second with the same config, and a third with a different config.
 RESULTS = {
@@ -28,4 +36,11 @@ RESULTS = {
     ),
     "inductor": (best_config(time_taken_ms=3), best_config(triton_cache_hash="A"), best_config(XBLOCK=128)),
     "helion": (helion('{"a": 1, "b": [2]}'), helion('{"b":[2],"a":1}', key={}), helion('{"a": 2, "b": [2]}')),
+    "inductor-template": (template("a", a=1, b=None), template("a", a=2, b=3), template("b", a=3, b=2)),
+    "flashinfer": (tactic([1, "a"]), tactic([1, "a"], timings={"time_ms": 2}), tactic(-1)),
+    "x-fftw": (
+        '{"config": {"a": 1, "b": 2}}',
+        '{"seconds": 3, "config": {"b": 2, "a": 1}}',
+        '{"config": "a"}',
+    ),
 }

@@ -119,7 +119,9 @@ class Agent:
             shares_xla_results=shares_xla_results,
         )
         self._uploader = Uploader(self.job, self._outbox, self.remote, self.messages, frozen=config.frozen)
-        self.results = PluginResults(self.remote, self._uploader, config.snapshot)
+        self.results = PluginResults(
+            config, self.remote, self._uploader, self.messages, has_ranks=self.job.multi_process
+        )
 
     def xla(self) -> XlaCache:
         """Return XLA's side of the job. A job that never needs it writes nothing to disk."""
@@ -149,7 +151,7 @@ class Agent:
         self._wake.set()
 
     def end_process(self, process: object) -> None:
-        self.results.release(process, None)
+        self.results.claims.release(process, None)
         if self._xla:
             with self._reporting_errors():
                 self._xla.end_process(process)
@@ -205,6 +207,8 @@ class Agent:
             self._wake.clear()
             # The job's end does not wait for this, which may take a whole timeout.
             self.remote.reconnect_if_due()
+            with self._reporting_errors():
+                self.results.claims.renew_leases()
             if self._xla:
                 with self._reporting_errors():
                     self._xla.collect()

@@ -18,8 +18,8 @@ class Process:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
 
-    def status(self) -> Message:
-        return {"available": self._agent.remote.is_up}
+    def status(self, kind: str | None = None) -> Message:
+        return {"available": self._agent.results.is_available(kind), "epoch": self._agent.remote.epoch}
 
     def installed(self, plugin: str) -> None:
         self._agent.installed_plugins.add(plugin)
@@ -33,7 +33,7 @@ class Process:
     def unshared(self, kernel: str, seconds: float) -> None:
         self._agent.unshared_seconds[kernel] += seconds
 
-    # Triton, Inductor and Helion
+    # Triton, Inductor, Helion and FlashInfer
 
     def look_up(self, key: Sequence[str]) -> Message | None:
         parsed = parse_key(key)
@@ -63,14 +63,14 @@ class Process:
         self._agent.refused_kernels += 1
         self._agent.results.usage.add_refused_miss(parse_key(key))
 
-    def claim(self, key: Sequence[str]) -> Message:
-        return {"state": self._agent.results.claim(self, parse_key(key))}
+    def claim(self, key: Sequence[str], is_rank: bool) -> Message:
+        return {"state": self._agent.results.claim(self, parse_key(key), is_rank=is_rank)}
 
     def progress(self) -> None:
-        self._agent.results.record_progress(self)
+        self._agent.results.claims.record_progress(self)
 
     def release(self, key: Sequence[str]) -> None:
-        self._agent.results.release(self, parse_key(key))
+        self._agent.results.claims.release(self, parse_key(key))
 
     # JAX
 

@@ -24,7 +24,7 @@ def enable(
     token: str | None = None,
     labels: Mapping[str, str] | None = None,
 ) -> None:
-    """Share the tuning results of JAX, Triton, Inductor and Helion, in this process and those that it starts.
+    """Share the results of every tuner that has a plugin, in this process and those that it starts.
 
     Call it before the first compile. Arguments that are None are read from the environment. It raises an
     error only for invalid labels. If the cache cannot be used, it logs a warning.

@@ -1,11 +1,11 @@
-"""Serves and uploads the results of Triton, Inductor and Helion."""
+"""Serves and uploads the results of every plugin but JAX's."""
 
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
 
+from tunecache.agent.claims import Claims, ClaimState
+from tunecache.agent.messages import Messages
 from tunecache.agent.prefetch import Prefetch
 from tunecache.agent.remote import Remote
 from tunecache.agent.uploader import Uploader
@@ -15,23 +15,12 @@ from tunecache.core.errors import InvalidInputError
 from tunecache.core.keys import Key, parse_version
 from tunecache.core.limits import Limits
 from tunecache.core.statistics import KeyDimensions
-from tunecache.kinds import helion, inductor, triton
+from tunecache.kinds import flashinfer, helion, inductor, inductor_template, triton
+from tunecache.plugins.job_config import JobConfig
 
 # The registry of all kinds would load protobuf, which these jobs do not need.
-_KINDS = {kind.name: kind for kind in (triton.KIND, inductor.KIND, helion.KIND)}
+_KINDS = {module.NAME: module.KIND for module in (triton, inductor, inductor_template, helion, flashinfer)}
 _WITHDRAWAL_SECONDS = 1.0  # A pending write may still be withdrawn for this long.
-_STUCK_SECONDS = 10.0
-
-ClaimState = Literal["go", "wait", "join"]
-
-
-@dataclass(slots=True)
-class _Claim:
-    """A process's promise to tune a key."""
-
-    process: object
-    progress_at: float
-    is_timing: bool = False
 
 
 def parse_key(fields: Sequence[str]) -> Key:
@@ -56,19 +45,27 @@ def _submission(key: Key, result: str) -> Submission:
 class PluginResults:
     """The results that a job's processes read and write by key."""
 
-    def __init__(self, remote: Remote, uploader: Uploader, snapshot: str | None) -> None:
+    def __init__(
+        self, config: JobConfig, remote: Remote, uploader: Uploader, messages: Messages, *, has_ranks: bool
+    ) -> None:
         self._remote = remote
         self._uploader = uploader
-        self._snapshot = snapshot
+        self._messages = messages
+        self._snapshot = config.snapshot
+        self._frozen = config.frozen
+        self._has_ranks = has_ranks
+        self._kinds_unknown_to_server: set[str] = set()
         self._prefetch_lock = threading.Lock()
         self._prefetches: dict[KeyDimensions, Prefetch] = {}
         # These are the job's results that a lookup on the server would not find, with their epochs.
         self._own: dict[Key, tuple[str | None, str]] = {}
         self._lock = threading.Lock()
         self._pending: dict[tuple[object, Key], tuple[float, Result]] = {}
-        self._claims: dict[Key, _Claim] = {}
-        self._kernels_for_all_ranks: set[str] = set()
+        self.claims = Claims(remote)
         self.usage = Usage()
+
+    def is_available(self, kind: str | None) -> bool:
+        return self._remote.is_up and kind not in self._kinds_unknown_to_server
 
     def look_up(self, key: Key) -> str | None:
         with self._remote.reading("Kernels are tuned without the cache."):
@@ -83,8 +80,12 @@ class PluginResults:
     def put(self, key: Key, result: str) -> str | None:
         """Upload a result. If another config was stored first, return that result."""
         submission = _submission(key, result)
+        if key.kind in self._kinds_unknown_to_server:
+            return None
         self.usage.add_tuned(key)
         written = self._uploader.put(submission, key.digest)
+        if written and written.status != "outdated":
+            self.claims.record_write(key)
         if written is None or (self._snapshot is not None and written.status != "outdated"):
             self._own[key] = self._remote.epoch, str(written.result) if written else result
         return str(written.result) if written and written.status == "conflict" else None
@@ -107,43 +108,37 @@ class PluginResults:
                 self.usage.add_tuned(result.key)
             self._uploader.add(results)
 
-    def claim(self, process: object, key: Key) -> ClaimState:
-        """Say whether a process should go ahead with a key, wait for another that is tuning it, or join that.
+    def claim(self, process: object, key: Key, *, is_rank: bool) -> ClaimState:
+        """Say whether a process should go ahead with a key, or wait for another that is tuning it.
 
-        A kernel that communicates can be timed only by all ranks together. It shows by getting stuck.
+        In a distributed job, a kernel may communicate, and then all ranks must time it together. Inductor
+        says which ones do. For Triton it soon shows among the processes of one agent, but not across agents.
         """
-        kernel = key.hlo.partition("(")[0]
-        if key not in self._claims and self.look_up(key) is not None:
+        may_need_all_ranks = (is_rank or self._has_ranks) and key.kind != inductor_template.NAME
+        if may_need_all_ranks and key.kind != triton.NAME:
             return "go"
-        with self._lock:
-            claim = self._claims.setdefault(key, _Claim(process, time.monotonic()))
-            if claim.process is process:
-                return "go"
-            is_stuck = time.monotonic() - claim.progress_at > _STUCK_SECONDS
-            if claim.is_timing and (is_stuck or kernel in self._kernels_for_all_ranks):
-                self._kernels_for_all_ranks.add(kernel)
-                return "join"
-            return "go" if is_stuck else "wait"
-
-    def record_progress(self, process: object) -> None:
-        with self._lock:
-            for claim in self._claims.values():
-                if claim.process is process:
-                    claim.progress_at = time.monotonic()
-                    claim.is_timing = True
-
-    def release(self, process: object, key: Key | None) -> None:
-        """End a process's claim of a key, or all its claims if `key` is None."""
-        with self._lock:
-            for claimed, claim in list(self._claims.items()):
-                if claim.process is process and key in (None, claimed):
-                    del self._claims[claimed]
+        if key not in self.claims and self.look_up(key) is not None:
+            return "go"
+        if key.kind in self._kinds_unknown_to_server:
+            return "go"
+        # A job under a snapshot would not see another machine's result, and a frozen one shares none.
+        across_fleet = not (may_need_all_ranks or self._frozen) and self._snapshot is None
+        return self.claims.take(process, key, across_fleet=across_fleet)
 
     def _prefetch_for(self, group: KeyDimensions) -> Prefetch | None:
         with self._prefetch_lock:
             if not self._remote.is_up:
                 # A snapshot stays valid, and the other ranks keep using it.
                 return self._prefetches.get(group) if self._snapshot is not None else None
-            if group not in self._prefetches:
-                self._prefetches[group] = Prefetch(self._remote.api, group, self._snapshot)
-            return self._prefetches[group]
+            if group not in self._prefetches and group.kind not in self._kinds_unknown_to_server:
+                try:
+                    self._prefetches[group] = Prefetch(self._remote.api, group, self._snapshot)
+                except InvalidInputError as error:
+                    if "must be one of" not in str(error):
+                        raise
+                    self._kinds_unknown_to_server.add(group.kind)
+                    self._messages.fail(
+                        f"the server is too old to store results of kind {group.kind}.",
+                        "They are not shared until it is upgraded.",
+                    )
+            return self._prefetches.get(group)

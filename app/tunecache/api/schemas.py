@@ -61,7 +61,7 @@ class KeyIn(Body):
     device: str | None = None
     hlo: str | None = None
     version: Version | None = Field(None, description="The default is the namespace's version.")
-    kind: str = Field(XLA, description=f"One of: {', '.join(registry.NAMES)}.")
+    kind: str = Field(XLA, description=f"One of: {', '.join(registry.NAMES)}, or `x-NAME` for your own.")
     digest: str | None = None
 
     def to_key(self, limits: Limits) -> KeyOrDigest:

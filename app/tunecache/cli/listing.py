@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tunecache.client.schemas import ConflictingResultJson, EntryJson, EntryLinksJson, StoredResult
 
 # The widths are fixed, since `ls` prints each page as it arrives.
-_LS_WIDTHS = (43, 15, 16, 19)
+_LS_WIDTHS = (43, 17, 16, 19)
 _SHOW_HEADING_WIDTHS = (9,)
 
 

@@ -1,4 +1,4 @@
-"""Lists all kinds. To add one, write a module that defines `KIND`, and add a row here.
+"""Lists the built-in kinds. To add one, write a module that defines `KIND`, and add a row here.
 
 For a kind whose result is a JSON object, see `json_result.define_kind`.
 """
@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from tunecache.core.entries import Result
 from tunecache.core.errors import InvalidInputError, excerpt
-from tunecache.kinds import helion, inductor, triton
+from tunecache.kinds import custom, flashinfer, helion, inductor, inductor_template, triton
 from tunecache.kinds.definition import Kind
 from tunecache.kinds.onednn import kind as onednn
 from tunecache.kinds.xla import classic, fingerprint
@@ -18,7 +18,9 @@ KINDS = (
     fingerprint.KIND,
     triton.KIND,
     inductor.KIND,
+    inductor_template.KIND,
     helion.KIND,
+    flashinfer.KIND,
     onednn.KIND,
 )
 
@@ -29,14 +31,17 @@ XLA_KINDS = tuple(kind.name for kind in KINDS if kind.in_xla_files)
 
 def find(name: str) -> Kind | None:
     """Return the kind with this name, or None. A stored entry may be of a kind that a later release added."""
-    return _BY_NAME.get(name)
+    return _BY_NAME.get(name) or (custom.kind(name) if custom.NAME.fullmatch(name) else None)
 
 
 def named(name: str) -> Kind:
     """Return the kind with this name, or raise InvalidInputError."""
-    if name not in _BY_NAME:
-        raise InvalidInputError(f"kind is {excerpt(name)}, but must be one of: {', '.join(NAMES)}.")
-    return _BY_NAME[name]
+    if (kind := find(name)) is None:
+        raise InvalidInputError(
+            f"kind is {excerpt(name)}, but must be one of: {', '.join(NAMES)}. "
+            f"A kind of your own is named {custom.NAME_RULE}."
+        )
+    return kind
 
 
 def shows_config_only(name: str) -> bool:

@@ -33,9 +33,12 @@ FRAMEWORKS = (
         modules={
             "torch._inductor.runtime.triton_heuristics": "inductor",
             "torch._inductor.select_algorithm": "inductor_templates",
+            "torch._inductor.fx_passes.pad_mm": "inductor_padding",
+            "torch._inductor.codecache": "inductor_graphs",
         },
     ),
     Framework(plugin="helion", package="helion", modules={"helion": "helion"}),
+    Framework(plugin="flashinfer", package="flashinfer", modules={"flashinfer.autotuner": "flashinfer"}),
 )
 PLUGINS = tuple(framework.plugin for framework in FRAMEWORKS)
 

@@ -2,8 +2,8 @@
 
 import json
 import math
-from contextlib import suppress
-from functools import cache
+from contextlib import ExitStack, suppress
+from functools import cache, wraps
 from importlib import import_module
 from importlib.metadata import version
 from typing import Any
@@ -61,7 +61,7 @@ class Backend(RemoteCacheBackend):
             self.lost_race = results.put(full_key, data) is not None
 
     def full_key(self, key: str) -> Key:
-        return Key("helion", keys.current_device(), _version(), self._prefix + key)
+        return Key("helion", keys.gpu(), _version(), self._prefix + key)
 
 
 def _is_usable(helion_cache: Any, result: str) -> bool:
@@ -90,6 +90,14 @@ def install() -> None:
     # A list of `configs` is searched without a cache.
     reports.watch_for_unshared_tuning(BaseSearch, "autotune", _kernel_name)
     cache_classes["LocalAutotuneCache"] = _SharedCache  # This is the name of Helion's default cache.
+    if benchmark_batch := getattr(BaseSearch, "benchmark_batch", None):  # Sharing works without it.
+
+        @wraps(benchmark_batch)
+        def report_and_benchmark(*arguments: Any, **options: Any) -> Any:
+            results.report_progress()
+            return benchmark_batch(*arguments, **options)
+
+        BaseSearch.benchmark_batch = report_and_benchmark
 
 
 def _kernel_name(search_or_cache: Any) -> str:
@@ -134,8 +142,11 @@ class _SharedCache(RemoteAutotuneCache, _LocalResultsInOutage):
         return super()._run_autotune_trials(*arguments, **options)
 
     def autotune(self, *, skip_cache: bool = False) -> Any:
-        """Tune, and adopt the winner if another process was first, unless the search is forced."""
-        with reports.reported_by_plugin(self._is_shared()):
+        """Tune, unless another process is tuning or was first. A forced search keeps its own result."""
+        with ExitStack() as claim, reports.reported_by_plugin(self._is_shared()):
+            with reports.catch_errors():
+                if self._is_shared() and not skip_cache:
+                    claim.enter_context(results.claim(self._backend.full_key(self.key.stable_hash())))
             config = super().autotune(skip_cache=skip_cache)
         if self._backend.lost_race and not skip_cache and self.get() is not None:
             return super().autotune()

@@ -6,15 +6,17 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial, wraps
+from pathlib import Path
 from typing import Any
 
 import torch
+from torch._inductor.codecache import get_hash
 from torch._inductor.remote_cache import RemoteAutotuneCache, RemoteCacheBackend
 from torch._inductor.runtime.autotune_cache import AutotuneCache
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from torch._inductor.triton_bundler import TritonBundler
 
-from . import compat, inductor_configs, keys, machine_errors, reports, results
+from . import compat, inductor_configs, keys, machine_errors, reports, results, settings_text
 from .keys import Key
 from .results import Stored
 
@@ -42,15 +44,20 @@ class Backend(RemoteCacheBackend):
         super().__init__()
         self.hit: tuple[Key, Stored] | None = None
         self.pending_write: tuple[Key, str] | None = None
+        self.key_with_index: str | None = None  # The first release's keys covered the GPU's index.
         with reports.catch_errors():
             # The timing process never looks a key up, but must still learn the epoch before it begins.
             results.begin()
 
     def _get(self, key: str) -> bytes | None:
         with reports.catch_errors():
-            if stored := results.look_up(full_key := _key(key)):
-                self.hit = full_key, stored
-                return stored.text.encode()
+            keys_to_try = [key]
+            if self.key_with_index:
+                keys_to_try.append(f"{key.rpartition(' ')[0]} {self.key_with_index}")
+            for full_key in map(_key, keys_to_try):
+                if stored := results.look_up(full_key):
+                    self.hit = full_key, stored
+                    return stored.text.encode()
         return None
 
     def _put(self, key: str, data: bytes) -> None:
@@ -248,8 +255,22 @@ def _create_with_remote(inductor_meta: dict[str, Any], filename: str, configs_ha
     with reports.catch_errors():
         if created and created.remote_cache:
             remote, key = created.remote_cache
-            created.remote_cache = remote, f"{inductor_meta.get('kernel_name', 'kernel')} {key}"
+            name = inductor_meta.get("kernel_name", "kernel")
+            created.remote_cache = remote, f"{name} {key}"
+            if (backend := _backend_of(created)) and (other_file := _file_on_first_gpu(Path(filename))):
+                backend.key_with_index = key
+                created.remote_cache = remote, f"{name} {AutotuneCache._prepare_key(other_file)}"
     return created
+
+
+def _file_on_first_gpu(path: Path) -> str | None:
+    """Return the name that a kernel's file would have on GPU 0, if that differs. It is a hash of the code."""
+    # Among GPUs of several models, only the index says which one the kernel is for.
+    if " + " in _device() or not path.is_file():
+        return None
+    code = path.read_text(encoding="utf-8").strip()
+    neutral_code = settings_text.without_gpu_index(code)
+    return None if neutral_code == code else f"{get_hash(neutral_code)}.py"
 
 
 # Inductor's graph cache stores kernels ready to launch, with the configs and caches that they had at the

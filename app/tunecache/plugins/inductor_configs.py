@@ -1,4 +1,4 @@
-"""Checks that Inductor could have found a stored config, and finds the settings that change its timings."""
+"""Checks that Inductor could have found a stored config, and finds what belongs in its key."""
 
 import json
 from typing import Any

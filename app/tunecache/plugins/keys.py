@@ -4,14 +4,18 @@ They include the device's model, which the frameworks' own keys do not identify.
 """
 
 import os
+import platform
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from .connection import PluginError
 
 # A repr that contains this has a memory address, so no other process would get the same key.
 ADDRESS = " at 0x"
+_CPU_MODEL_NUMBERS = ("cpu family", "model", "CPU implementer", "CPU part")  # These are x86's and Arm's.
 
 
 class Key(NamedTuple):
@@ -23,8 +27,31 @@ class Key(NamedTuple):
     hlo: str
 
 
-def current_device() -> str:
-    return _device(lambda _, gpus: [gpus.get_device_properties(gpus.current_device())])
+def gpu(index: int | None = None) -> str:
+    """Return the model of the GPU with this index, or of the current one."""
+    return _device(
+        lambda _, gpus: [gpus.get_device_properties(gpus.current_device() if index is None else index)]
+    )
+
+
+def cpu() -> str:
+    """Return the CPU's model, with the instruction set and the number of threads that PyTorch uses on it."""
+    import torch
+
+    threads = torch.get_num_threads()
+    instruction_set = torch.backends.cpu.get_cpu_capability()
+    return f"{_cpu_model()}, {instruction_set}, {threads} thread{'' if threads == 1 else 's'}"
+
+
+@cache
+def _cpu_model() -> str:
+    """Return the CPU's name and model numbers. Virtual machines give many models the same name."""
+    if platform.system() != "Linux":
+        raise PluginError("the CPU's model is detected only on Linux.")
+    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    fields = {name.strip(): " ".join(value.split()) for name, _, value in lines}
+    numbers = [f"{name} {fields[name]}" for name in _CPU_MODEL_NUMBERS if name in fields]
+    return f"{fields.get('model name') or fields.get('cpu') or platform.machine()} ({', '.join(numbers)})"
 
 
 def visible_devices() -> str:

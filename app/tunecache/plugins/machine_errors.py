@@ -10,14 +10,23 @@ _CONFIG_ERROR = re.compile(
     r"insufficient registers|register allocation failed|uses too much|requires \.target|not supported on",
     re.IGNORECASE,
 )
+_MACHINE_ERRORS = ("PTXASError", "OutOfMemoryError", "CppCompileError", "BrokenProcessPool")
+# Inductor passes on the errors of its compile workers as text, inside one of these.
+_WRAPPERS = ("SubprocException", "NoTritonConfigsError", "NoTritonLaunchersError")
+_WRAPPED_NAME = re.compile(r"\b(PTXASError|OutOfMemoryError|MemoryError|OSError|PermissionError): ")
 
 
 def describe(error: Exception) -> str | None:
     """Return why the search is incomplete, or None if every machine would get this error."""
     # Errors are matched by name, since Triton and PyTorch may each be installed without the other.
-    name = type(error).__name__
-    if name == "PTXASError" and not _CONFIG_ERROR.search(str(error)):
-        return "ptxas failed on this machine for some of its configs"
-    if name == "OutOfMemoryError" or isinstance(error, OSError | MemoryError):
-        return f"some of its configs failed on this machine with {name}"
-    return None
+    name, text = type(error).__name__, str(error)
+    if name in _WRAPPERS and (wrapped := _WRAPPED_NAME.search(text)):
+        name = wrapped[1]
+    elif not (name in _MACHINE_ERRORS or isinstance(error, OSError | MemoryError)):
+        return None
+    if name == "PTXASError":
+        return None if _CONFIG_ERROR.search(text) else "ptxas failed on this machine for some of its configs"
+    # PyTorch's launcher raises this for a config that needs more shared memory than the GPU's model has.
+    if name == "OutOfMemoryError" and "out of resource" in text:
+        return None
+    return f"some of its configs failed on this machine with {name}"

@@ -1,10 +1,11 @@
-"""Reads and writes the results of Triton, Inductor and Helion through the agent."""
+"""Reads and writes the results of every plugin but JAX's, through the agent."""
 
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from . import connection
 from .keys import Key
@@ -27,10 +28,16 @@ def begin() -> None:
     connection.call("status")
 
 
-def is_available() -> bool:
-    """Return whether the cache can be read."""
-    reply = connection.call("status")
+def is_available(kind: str | None = None) -> bool:
+    """Return whether the cache can be read. Name a kind that an older server may not know."""
+    reply = connection.call("status", kind=kind)
     return bool(reply and reply["available"])
+
+
+def epoch() -> str | None:
+    """Return the last epoch that the agent has seen."""
+    reply = connection.call("status")
+    return reply["epoch"] if reply else None
 
 
 def look_up(key: Key) -> Stored | None:
@@ -60,13 +67,20 @@ def withdraw_pending(key: Key) -> None:
 
 @contextmanager
 def claim(key: Key) -> Iterator[bool]:
-    """Wait while another process of the job tunes this key.
+    """Wait while another process, of this job or of another machine, tunes this key.
 
     This yields true if that process is stuck. It may be waiting for this one, which must then tune too.
     """
-    while (reply := connection.call("claim", key=key)) and reply["state"] == "wait":
-        time.sleep(_CLAIM_POLL_SECONDS)
+    distributed: Any = sys.modules.get("torch.distributed")
+    is_rank = bool(
+        distributed
+        and distributed.is_available()
+        and distributed.is_initialized()
+        and distributed.get_world_size() > 1
+    )
     try:
+        while (reply := connection.call("claim", key=key, is_rank=is_rank)) and reply["state"] == "wait":
+            time.sleep(_CLAIM_POLL_SECONDS)
         yield bool(reply and reply["state"] == "join")
     finally:
         connection.notify("release", key=key)

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -11,12 +12,23 @@ from typing import Any
 from . import keys
 
 _MAX_DEPTH = 6  # A function can refer to itself through its closure.
+_GPU_INDEX = re.compile(r"((?:DeviceProperties|device)\(type='\w+', index=)\d+")
+
+
+def without_gpu_index(text: str) -> str:
+    """Return code or a repr as it would be on GPU 0, so that all of a machine's GPUs share one key."""
+    return _GPU_INDEX.sub(r"\g<1>0", text)
 
 
 def format_settings(settings: Mapping[str, object]) -> list[str]:
     """Return `name=value` for each setting. A long value is replaced with its hash."""
     texts = {name: _text(settings[name], _MAX_DEPTH) for name in sorted(settings)}
     return [f"{name}={text if len(text) <= 40 else _hash(text)}" for name, text in texts.items()]
+
+
+def digest(settings: Mapping[str, object]) -> str:
+    """Return one short hash of all the settings."""
+    return _hash(_text(settings, _MAX_DEPTH))
 
 
 def _hash(text: str) -> str:

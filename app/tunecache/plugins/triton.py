@@ -192,4 +192,4 @@ def _key_from_triton(tuner: Any, search: Search, parts: KeyParts) -> Key:
 
 def _key(filename: str, triton_hash: str, parts: KeyParts) -> Key:
     tuned = f"{filename.removesuffix(_SUFFIX)}({', '.join(parts)}) {triton_hash}"
-    return Key("triton", keys.current_device(), triton.__version__, tuned)
+    return Key("triton", keys.gpu(), triton.__version__, tuned)

@@ -1,7 +1,8 @@
 """A fake GPU. Kernels are really compiled for an H100, but a launch is only recorded.
 
 STAND_IN_GPU is the model's name, and STAND_IN_FASTEST the block size that "runs" fastest on it.
-STAND_IN_MEANWHILE is a command, as a JSON list, that runs while the first config is being timed.
+STAND_IN_INDEX is the index of the current GPU, 0 or 1. STAND_IN_MEANWHILE is a command, as a JSON list,
+that runs while the first config is being timed.
 """
 
 import json
@@ -15,7 +16,9 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.driver import CudaDriver
 
-launches, timed = [], []
+INDEX = int(os.environ.get("STAND_IN_INDEX", "0"))
+DEVICE = f"cuda:{INDEX}"
+launches, launched_warps, timed = [], [], []
 _started_cuda_in = []
 
 
@@ -51,8 +54,10 @@ def report(chosen, **more):
 class _Launcher:
     def __init__(self, source, metadata):
         self.constants = {source.fn.arg_names[place[0]]: value for place, value in source.constants.items()}
+        self.warps = metadata.num_warps
 
     def __call__(self, *arguments):
+        launched_warps.append(self.warps)
         launches.append(self.constants)
 
 
@@ -71,15 +76,15 @@ class _Driver(CudaDriver):
         return GPUTarget("cuda", 90, 32)
 
     def get_current_device(self):
-        return 0
+        return INDEX
 
     def get_current_stream(self, device):
         return 0
 
 
 torch.cuda.is_available = lambda: True
-torch.cuda.device_count = lambda: 1
-torch.cuda.current_device = lambda: 0
+torch.cuda.device_count = lambda: 2
+torch.cuda.current_device = lambda: INDEX
 torch.cuda.get_device_properties = _properties
 torch.cuda._exchange_device = torch.cuda._maybe_exchange_device = lambda device: 0
 for name in ("synchronize", "set_device", "set_rng_state"):

@@ -44,7 +44,7 @@ def search(self, **_):
 
 LFBOTreeSearch.autotune = search
 with FakeTensorMode():
-    x = torch.empty(4096, device="cuda")
+    x = torch.empty(4096, device=stand_in_gpu.DEVICE)
 if __name__ == "__main__":
     kernel, arguments = (apply, [x, lambda value: 2 * value]) if "function" in sys.argv else (double, [x])
     (block,) = kernel.autotune(arguments, force="forced" in sys.argv).block_sizes

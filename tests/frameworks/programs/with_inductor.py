@@ -9,6 +9,7 @@ from torch._dynamo.utils import counters
 from torch._inductor import config
 from torch._inductor.async_compile import AsyncCompile
 from torch._inductor.compile_fx import compile_fx_inner
+from torch._inductor.runtime.autotune_cache import AutotuneCache
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from torch._inductor.virtualized import V
 from torch._subclasses import FakeTensorMode
@@ -16,7 +17,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 SIZE = 1 << 20
-launched_blocks, loads = [], []
+launched_blocks, loads, own_hashes = [], [], []
 
 
 def bench(kernel, launcher, *_, **__):
@@ -28,6 +29,7 @@ def bench(kernel, launcher, *_, **__):
 
 def run_and_record(kernel, *arguments, run=CachingAutotuner.run, **options):
     run(kernel, *arguments, **options)
+    own_hashes.append(AutotuneCache._prepare_key(kernel.filename))
     launched_blocks.extend(launcher.config.kwargs["XBLOCK"] for launcher in kernel.launchers)
 
 
@@ -51,10 +53,12 @@ if "workers" in sys.argv:
     assert AsyncCompile.use_process_pool()
 
 with FakeTensorMode(shape_env=ShapeEnv()) as mode:
-    x = torch.empty(SIZE, device="cuda")
+    x = torch.empty(SIZE, device=stand_in_gpu.DEVICE)
     graph = make_fx(lambda x: (2 * x,))(x)
 with V.set_fake_mode(mode), torch._guards.tracing(torch._guards.TracingContext(mode)):
     compiled = compile_fx_inner(graph, [x])
 compiled([torch.zeros(SIZE)])
 (block,) = launched_blocks
-stand_in_gpu.report(block, from_graph_cache=bool(counters["inductor"]["fxgraph_cache_hit"]))
+stand_in_gpu.report(
+    block, old_hash=own_hashes[0], from_graph_cache=bool(counters["inductor"]["fxgraph_cache_hit"])
+)

@@ -23,7 +23,7 @@ def test_first_result_wins_byte_for_byte_and_only_another_config_conflicts(ns, k
         entry(kind, version="1.2.1"),
         *(entry(other_kind) for other_kind in RESULTS if other_kind != kind),
     ]
-    assert ns.results(entry(kind), *others) == [RESULTS[kind][0], None, None, None, None]
+    assert ns.results(entry(kind), *others) == [RESULTS[kind][0], *[None] * len(others)]
     ns.post("bump")
     assert ns.results(entry(kind)) == [None]
 

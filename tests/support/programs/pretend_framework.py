@@ -45,6 +45,21 @@ def run_step(step):
         case ["pending-and-withdraw", kernel, block]:
             run_step(f"pending:{kernel}:{block}")
             run_step(f"withdraw:{kernel}")
+        case ["claim", kernel, block, *step]:
+            with results.claim(key(kernel)):
+                if results.look_up(key(kernel)):
+                    return get(kernel)
+                run_step(":".join(step))
+                results.put(key(kernel), result(block))
+                print("tuned", flush=True)
+        case ["patience", *seconds]:
+            claims = importlib.import_module("tunecache.agent.claims")
+            claims._DEFAULT_PATIENCE = claims._Patience(*map(float, seconds))
+        case ["tactic"]:
+            tactic_key = ("flashinfer", "my GPU", "0.7.8", "experts")
+            with results.claim(tactic_key):
+                results.put(tactic_key, json.dumps({"config": {"runner": 0, "tactic": 1}}))
+            print(results.is_available("flashinfer"), flush=True)
         case ["fail"]:
             raise RuntimeError("a bug in a plugin")
         case ["enable"]:
@@ -64,7 +79,8 @@ def run_step(step):
         case ["set", name, value]:
             # This has an effect only on an agent in this process.
             modules = (
-                f"tunecache.agent.{name}" for name in ("agent", "plugin_results", "prefetch", "remote")
+                f"tunecache.agent.{name}"
+                for name in ("agent", "claims", "plugin_results", "prefetch", "remote")
             )
             (module,) = (module for module in map(importlib.import_module, modules) if hasattr(module, name))
             setattr(module, name, json.loads(value))

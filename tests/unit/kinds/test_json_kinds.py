@@ -1,4 +1,4 @@
-"""Tests how the `triton`, `inductor` and `helion` kinds validate their results."""
+"""Tests how the JSON kinds validate their results."""
 
 import json
 

@@ -12,8 +12,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from tunecache.api.auth import Reader
 from tunecache.api.dependencies import ReplicaDep
 from tunecache.core.errors import UnavailableError
-from tunecache.core.statistics import REASONS, TIERS, Counts
-from tunecache.kinds import registry
+from tunecache.core.statistics import REASONS, TIERS
+from tunecache.kinds import custom, registry
 from tunecache.service.settings import Settings
 from tunecache.service.statistics.metrics import Totals
 from tunecache.service.statistics.recorder import LATENCY_BUCKETS_MICROSECONDS
@@ -81,13 +81,16 @@ def _with_samples(family: GaugeMetricFamily | CounterMetricFamily, samples: _Sam
 
 def _traffic(totals: Totals) -> Iterator[Metric]:
     # Every series starts at 0, or Prometheus would miss its first increase.
-    zero = {
-        (namespace.name, kind): Counts() for namespace in totals.namespaces for kind in ("", *registry.NAMES)
+    series = {
+        (namespace.name, kind): Counter[str]()
+        for namespace in totals.namespaces
+        for kind in ("unknown", "custom", *registry.NAMES)
     }
-    rows = [
-        (namespace_name, kind or "unknown", counts.by_name)
-        for (namespace_name, kind), counts in (zero | totals.counts).items()
-    ]
+    for (namespace_name, kind), counts in totals.counts.items():
+        # Custom kinds are counted together, so that a lookup cannot add a time series.
+        label = "custom" if custom.NAME.fullmatch(kind) else kind or "unknown"
+        series.setdefault((namespace_name, label), Counter()).update(counts.by_name)
+    rows = [(*labels, counts) for labels, counts in series.items()]
     samples: _Samples
     for name, description, label, parts in (
         ("hits", "Keys that hit, by the tier that served them.", "tier", TIERS),
