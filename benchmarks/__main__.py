@@ -24,6 +24,7 @@ from benchmarks import (
     report,
     run,
     sizing,
+    templates,
     writes,
 )
 from benchmarks.results import Figure, Result
@@ -34,6 +35,7 @@ BENCHMARKS = {
     "get": get.measure,
     "lookup": lookup.measure,
     "inductor": inductor.measure,
+    "templates": templates.measure,
     "import": imports.measure,
     "writes": writes.measure,
     "run": run.measure,

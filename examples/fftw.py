@@ -9,6 +9,7 @@ tunecache has no plugin for FFTW, so this stores the wisdom under a custom kind.
 
 import json
 import time
+from pathlib import Path
 
 import numpy
 import pyfftw
@@ -37,8 +38,8 @@ def tune() -> str:
 
 def cpu_model() -> str:
     """Return the CPU's name and model numbers, on Linux. Virtual machines give many models one name."""
-    with open("/proc/cpuinfo") as lines:
-        fields = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    fields = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
     parts = ("model name", "cpu family", "model", "CPU implementer", "CPU part")
     return " ".join(fields[part] for part in parts if part in fields)
 

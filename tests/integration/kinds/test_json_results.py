@@ -1,11 +1,11 @@
-"""Tests the `triton`, `inductor` and `helion` kinds on the server."""
+"""Tests the kinds whose results are JSON objects, on the server."""
 
 import json
 
 import pytest
 
 from tests.support.first_release import namespace_with_unchecked_result
-from tests.support.json_results import INFINITY, RESULTS, best_config, helion, timings
+from tests.support.json_results import INFINITY, RESULTS, best_config, helion, template, timings
 from tests.support.samples import entry as xla_entry
 
 
@@ -48,6 +48,18 @@ def test_first_result_wins_byte_for_byte_and_only_another_config_conflicts(ns, k
         (entry("inductor", '{"a": %s}' % ("9" * 5000)), "too many digits"),
         (entry("helion", helion({"a": 1})), "a string"),
         (entry("helion", helion("[1]")), "its config must be"),
+        (entry("inductor-template", '{"config": {"pad": 1}}'), "needs timings"),
+        (entry("inductor-template", template("a", a=2, b=1)), "shortest timing"),
+        (entry("inductor-template", template("a", a=None)), "shortest timing"),
+        (entry("inductor-template", template("a", a=1, b=INFINITY)), "finite number"),
+        (entry("flashinfer", '{"config": {"runner": 0}}'), "a runner and a tactic"),
+        (entry("flashinfer", '{"config": {"runner": -1, "tactic": 0}}'), "0 or more"),
+        (entry("x-fftw", '{"wisdom": "a"}'), 'needs a "config"'),
+        (entry("x-fftw", version=None), "needs a version"),
+        *(
+            (entry("x-fftw") | {"kind": kind}, "A kind of your own is named x-")
+            for kind in ("tritn", "fftw", "x-", "X-fftw", "x-a b", "x-" + "a" * 41)
+        ),
     ],
 )
 def test_result_that_would_break_a_compile_is_refused(embedded, bad, message):

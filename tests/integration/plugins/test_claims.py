@@ -1,5 +1,6 @@
 """Claims between the agents of several machines, with no framework."""
 
+import json
 import signal
 
 import pytest
@@ -74,7 +75,8 @@ def test_rank_of_a_distributed_job_never_waits(ns, monkeypatch):
 
 
 def test_server_that_lacks_a_kind_still_serves_the_others(ns):
-    refusal = Page(422, "application/problem+json", b"")
+    problem = {"status": 422, "detail": "kind is 'flashinfer', but must be one of: xla, triton, inductor."}
+    refusal = Page(422, json.dumps(problem), {"Content-Type": "application/problem+json"})
     with recording_proxy(ns, lambda path: refusal if "kind=flashinfer" in path else None) as (url, _):
         results, warnings = run_standalone(ns, "tactic", "put:a:8", "get:a", url=url)
     assert (results, len(warnings)) == (["False", "8"], 1) and "too old" in warnings[0]

@@ -48,7 +48,8 @@ def run_step(step):
         case ["claim", kernel, block, *step]:
             with results.claim(key(kernel)):
                 if results.look_up(key(kernel)):
-                    return get(kernel)
+                    get(kernel)
+                    return
                 run_step(":".join(step))
                 results.put(key(kernel), result(block))
                 print("tuned", flush=True)
