@@ -80,7 +80,7 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     env:
-      # PyTorch's CUDA build takes 6 GB of the 14 GB that a runner guarantees, so pip keeps no second copy.
+      # PyTorch's CUDA build takes 7 GB of the 14 GB that a runner guarantees, so pip keeps no second copy.
       PIP_NO_CACHE_DIR: "1"
     steps:
       - uses: actions/checkout@v7

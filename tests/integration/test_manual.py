@@ -11,13 +11,13 @@ from tests.support.server import Server, environment
 DOCS = ROOT / "docs"
 
 
-def test_python_example(embedded):
+def test_python_examples(embedded):
     ns = embedded.namespace()
-    (example,) = re.findall(r"```python\n(.*?)```", (DOCS / "reference/python.md").read_text(), re.S)
-    printed = subprocess.check_output(
-        [sys.executable, "-c", example], env=environment(url=embedded.url, namespace=ns.name), text=True
-    )
-    assert [entry["result"] for entry in ns.get("entries")["entries"]] == [printed.strip()]
+    examples = re.findall(r"```python\n(.*?)```", (DOCS / "reference/python.md").read_text(), re.S)
+    settings = environment(url=embedded.url, namespace=ns.name)
+    printed = subprocess.check_output([sys.executable, "-c", "\n".join(examples)], env=settings, text=True)
+    stored = {entry["kind"]: entry["result"] for entry in ns.get("entries")["entries"]}
+    assert stored.keys() == {"xla", "x-sorter"} and stored["xla"] == printed.strip()
 
 
 def test_curl_recipe(tmp_path):
