@@ -15,11 +15,11 @@ def test_custom_kind_is_tuned_once_counted_exported_and_invalidated(ns, tmp_path
         tuned.append(json.dumps({"config": len(tuned)}))
         return tuned[-1]
 
-    with tunecache.Client(ns.server.url, namespace=ns.name) as cache:
+    with tunecache.Client(ns.server.url, namespace=ns.name, token=ns.server.token) as cache:
         assert [cache.get_or_tune(KEY, tune) for _ in range(2)] == tuned * 2
         assert counts(ns) == {"x-my_tuner": (1, 1)}
         # A time series for each custom kind would let any reader add more without limit.
-        assert ns.server.metric("tunecache_hits_total", namespace=ns.name, kind="custom") == 1
+        assert ns.server.metric("hits_total", namespace=ns.name, kind="custom") == 1
 
         cache.put(KEY, '{"config": "other"}')
         assert "x-my_tuner" in ns.cli("conflicts").stdout

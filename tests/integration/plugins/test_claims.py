@@ -75,8 +75,10 @@ def test_rank_of_a_distributed_job_never_waits(ns, monkeypatch):
 
 
 def test_server_that_lacks_a_kind_still_serves_the_others(ns):
-    problem = {"status": 422, "detail": "kind is 'flashinfer', but must be one of: xla, triton, inductor."}
-    refusal = Page(422, json.dumps(problem), {"Content-Type": "application/problem+json"})
+    detail = "kind is 'flashinfer', but must be one of: xla, triton, inductor."
+    problem = {"type": "about:blank", "title": "Unprocessable Entity", "status": 422, "detail": detail}
+    headers = {"Content-Type": "application/problem+json", "X-Request-Id": "1"}
+    refusal = Page(422, json.dumps(problem), headers)
     with recording_proxy(ns, lambda path: refusal if "kind=flashinfer" in path else None) as (url, _):
         results, warnings = run_standalone(ns, "tactic", "put:a:8", "get:a", url=url)
     assert (results, len(warnings)) == (["False", "8"], 1) and "too old" in warnings[0]
