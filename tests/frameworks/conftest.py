@@ -1,3 +1,4 @@
+import os
 import subprocess
 
 import pytest
@@ -8,6 +9,8 @@ from tests.support.processes import ROOT
 
 @pytest.fixture(scope="session")
 def frameworks_python():
+    if python := os.environ.get("TEST_FRAMEWORKS_PYTHON"):
+        return python
     return subprocess.check_output([ROOT / "scripts/frameworks-env"], text=True).strip()
 
 

@@ -65,7 +65,7 @@ pad_mm.get_do_bench = lambda *_: time_padding
 pad_mm.is_mm_compute_bound = lambda *_: True
 torch.randn = lambda size, dtype, device: torch.zeros(size, dtype=dtype)
 if "tf32" in sys.argv:
-    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    torch.set_float32_matmul_precision("high")
 
 with FakeTensorMode(shape_env=ShapeEnv()) as mode:
     x, y = (
