@@ -18,6 +18,8 @@ from triton.backends.nvidia.driver import CudaDriver
 
 INDEX = int(os.environ.get("STAND_IN_INDEX", "0"))
 DEVICE = f"cuda:{INDEX}"
+# These are a module, a function, and the numbers of registers and spills. PyTorch 2.9 returns no module.
+LOADED_KERNEL = (1, 1, 32, 0) if torch.__version__ >= "2.10" else (1, 32, 0)
 launches, launched_warps, timed = [], [], []
 _started_cuda_in = []
 
@@ -91,10 +93,11 @@ for name in ("synchronize", "set_device", "set_rng_state"):
     setattr(torch.cuda, name, lambda *_: None)  # Dynamo needs a distinct function for each name.
 torch.cuda.get_rng_state = lambda *_: torch.zeros(1)
 torch.version.cuda = "13.0"
+torch._subclasses.fake_tensor.init_gpu_context = lambda device: None
 torch._C._cuda_getCurrentRawStream = lambda device: 0
 torch._C._dynamo.guards._empty_strided_cuda = torch._C._dynamo.guards._empty_strided_cpu
 torch._C._StaticCudaLauncher = SimpleNamespace(
-    _load_kernel=lambda *_: (1, 1, 32, 0), _launch_kernel=lambda *_: None, _unload_kernel=lambda _: None
+    _load_kernel=lambda *_: LOADED_KERNEL, _launch_kernel=lambda *_: None, _unload_kernel=lambda _: None
 )
 torch._C._FastCudaLauncher = lambda *_: lambda *_: None
 triton.runtime.driver.set_active(_Driver())

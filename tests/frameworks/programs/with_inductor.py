@@ -37,7 +37,7 @@ def load_with_little_memory(*_):
     loads.append(None)
     if len(loads) == 1:
         raise torch.cuda.OutOfMemoryError("CUDA out of memory")
-    return 1, 1, 32, 0
+    return stand_in_gpu.LOADED_KERNEL
 
 
 if "quiet" in sys.argv:

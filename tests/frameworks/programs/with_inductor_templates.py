@@ -76,7 +76,7 @@ with FakeTensorMode(shape_env=ShapeEnv()) as mode:
 mat1, mat2, product, _ = graph.graph.nodes
 match = SimpleNamespace(kwargs={"mat1": mat1, "mat2": mat2}, output_node=lambda: product)
 with V.set_fake_mode(mode), torch._guards.tracing(torch._guards.TracingContext(mode)):
-    padded = pad_mm.should_pad(match, x, y, torch.ops.aten.mm)
+    padded = getattr(pad_mm, "should_pad_bench", pad_mm.should_pad)(match, x, y, torch.ops.aten.mm)
     compiled = compile_fx_inner(graph, [x, y])
 block = int(re.search(r"BLOCK_M : tl.constexpr = (\d+)", compiled.source_code)[1])
 stand_in_gpu.report(
