@@ -2,8 +2,9 @@
 
 import json
 import re
-import venv
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
@@ -25,7 +26,7 @@ def counts_of(ns):
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_one_machine_tunes_for_all_of_its_model_until_a_bump(ns, gpu_machine, framework):
+def test_one_machine_tunes_for_all_of_its_model_until_a_bump(ns, gpu_machine, frameworks_python, framework):
     first, second = gpu_machine("first", framework), gpu_machine("second", framework)
     tuned = first.run(fastest=512)
     assert (sorted(tuned.timed), tuned.chosen) == ([512, 1024], 512)
@@ -40,11 +41,11 @@ def test_one_machine_tunes_for_all_of_its_model_until_a_bump(ns, gpu_machine, fr
     assert [entry["device"] for entry in entries] == [
         f"{gpu}, 132 multiprocessors" for gpu in (H100, OTHER_H100)
     ]
+    packages = Path(frameworks_python).parents[1].glob("lib/*/site-packages")
+    (release,) = distributions(name="torch" if framework == "inductor" else framework, path=list(packages))
     for entry in entries:
         assert entry["kind"] == framework
-        assert entry["version"].startswith(
-            {"triton": "3.9.", "inductor": "2.13.", "helion": "1.6."}[framework]
-        )
+        assert entry["version"].startswith(release.version)
         assert entry["hlo"].startswith(
             {"triton": "double(64, ", "inductor": "triton_poi_fused", "helion": "double full "}[framework]
         )
@@ -111,7 +112,7 @@ def test_enable_reaches_a_triton_kernel_that_was_defined_before_it(ns, gpu_machi
 
 
 def test_inductor_and_its_workers_need_no_tunecache(gpu_machine, frameworks_python, tmp_path):
-    venv.create(tmp_path / "bare", symlinks=True)
+    subprocess.run([frameworks_python, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
     # A folder on PYTHONPATH has its .pth files ignored, so the editable tunecache is not importable.
     (packages,) = Path(frameworks_python).parents[1].glob("lib/*/site-packages")
     for name, expected in (("first", "0 reused, 1 tuned and shared"), ("second", "1 reused, 0 tuned")):

@@ -13,7 +13,11 @@ import torch
 from torch._inductor.codecache import get_hash
 from torch._inductor.remote_cache import RemoteAutotuneCache, RemoteCacheBackend
 from torch._inductor.runtime.autotune_cache import AutotuneCache
-from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+from torch._inductor.runtime.triton_heuristics import (
+    CachingAutotuner,
+    StaticTritonCompileResult,
+    TritonCompileResult,
+)
 from torch._inductor.triton_bundler import TritonBundler
 
 from . import compat, inductor_configs, keys, machine_errors, reports, results, settings_text
@@ -103,13 +107,18 @@ def install() -> None:
     }
     for name in ("_precompile_config", "bench"):
         methods[name] = _recording_machine_errors(getattr(CachingAutotuner, name))
-    if hasattr(CachingAutotuner, "_make_launcher"):  # Sharing works without it, so it is not required.
-        methods["_make_launcher"] = _recording_load_errors(CachingAutotuner._make_launcher)
+    methods["_make_launchers"] = _collecting_load_errors(CachingAutotuner._make_launchers)
+    loaders = {
+        compiled: _recording_machine_errors(compiled.make_launcher)
+        for compiled in (StaticTritonCompileResult, TritonCompileResult)
+    }
     if RemoteAutotuneCache.backend_override_cls is not None:
         reports.warn("the inductor plugin is off, since Inductor already has another remote cache backend.")
         return
     for name, method in methods.items():
         setattr(CachingAutotuner, name, method)
+    for compiled, loader in loaders.items():
+        compiled.make_launcher = loader
     CachingAutotuner.__init__ = _init_with_reset
     RemoteAutotuneCache.backend_override_cls = Backend
     AutotuneCache.create = staticmethod(_create_with_remote)
@@ -165,7 +174,7 @@ def _first_run(kernel: Any, /, *arguments: Any, **options: Any) -> Any:
 
 
 def _recording_machine_errors(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Record on the kernel an error that this machine caused, since Inductor just skips the config.
+    """Record an error that this machine caused on the kernel or its binary. Inductor just skips the config.
 
     The record travels with the kernel when a compile worker returns it.
     """
@@ -182,18 +191,15 @@ def _recording_machine_errors(method: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
-def _recording_load_errors(make_launcher: Callable[..., Any]) -> Callable[..., Any]:
-    """Record that the GPU had no memory to load a config.
+def _collecting_load_errors(make_launchers: Callable[..., Any]) -> Callable[..., Any]:
+    """Record on the kernel that this machine could not load one of its binaries, as for lack of memory."""
 
-    Inductor returns that error, and skips the config.
-    """
-
-    @wraps(make_launcher)
+    @wraps(make_launchers)
     def run(kernel: Any, /, *arguments: Any, **options: Any) -> Any:
-        outcome = make_launcher(kernel, *arguments, **options)
-        with reports.catch_errors():
-            _, error = outcome
-            if error and (reason := machine_errors.describe(error)):
+        binaries = list(kernel.compile_results)  # Inductor may drop those that fail.
+        outcome = make_launchers(kernel, *arguments, **options)
+        for binary in binaries:
+            if reason := getattr(binary, "tunecache_machine_error", None):
                 kernel.tunecache_machine_error = reason
         return outcome
 

@@ -25,7 +25,7 @@ def benchmark_changes() -> list[str]:
         for name, default in _BENCHMARK_DEFAULTS.items()
         if (value := getattr(config, name, default)) != default
     }
-    if distortion := config.test_configs.distort_benchmarking_result:
+    if distortion := getattr(config.test_configs, "distort_benchmarking_result", None):
         changes["distort_benchmarking_result"] = distortion
     return settings_text.format_settings(changes)
 

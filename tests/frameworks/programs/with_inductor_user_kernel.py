@@ -25,7 +25,7 @@ from torch._inductor.runtime.hints import DeviceProperties
     },
     triton_meta={
         "signature": {"total": "*fp32", "BLOCK": "constexpr", "SHAPE": "constexpr"},
-        "device": DeviceProperties(type="cuda", index=0, multi_processor_count=132, cc=90, major=9),
+        "device": DeviceProperties("cuda", index=0, multi_processor_count=132, cc=90, major=9, warp_size=32),
         "constants": {},
         "configs": [{}],
         "reset_to_zero": ("total",),
