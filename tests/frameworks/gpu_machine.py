@@ -67,5 +67,8 @@ class Outcome:
         self.report = report
         self.from_graph_cache = report.get("from_graph_cache")
         self.messages = [
-            line.removeprefix("tunecache: ") for line in stderr.splitlines() if line.startswith("tunecache: ")
+            line.removeprefix("tunecache: ")
+            for line in stderr.splitlines()
+            # Whether a wait is long enough to be mentioned depends on the machine's speed.
+            if line.startswith("tunecache: ") and "waiting for another process" not in line
         ]

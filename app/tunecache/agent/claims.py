@@ -89,6 +89,11 @@ class Claims:
             self._ask_for_lease(key, claim)
         return "wait" if claim.needs_lease else "go"
 
+    def age(self, key: Key) -> float:
+        """Return for how many seconds the job has wanted a key that is claimed."""
+        claim = self._claims.get(key)
+        return time.monotonic() - claim.made_at if claim else 0.0
+
     def record_progress(self, process: object) -> None:
         with self._lock:
             for claim in self._claims.values():

@@ -21,6 +21,7 @@ from tunecache.plugins.job_config import JobConfig
 # The registry of all kinds would load protobuf, which these jobs do not need.
 _KINDS = {module.NAME: module.KIND for module in (triton, inductor, inductor_template, helion, flashinfer)}
 _WITHDRAWAL_SECONDS = 1.0  # A pending write may still be withdrawn for this long.
+_SILENT_WAIT_SECONDS = 20.0  # A longer wait with no message would look like a hang.
 
 
 def parse_key(fields: Sequence[str]) -> Key:
@@ -123,7 +124,10 @@ class PluginResults:
             return "go"
         # A job under a snapshot would not see another machine's result, and a frozen one shares none.
         across_fleet = not (may_need_all_ranks or self._frozen) and self._snapshot is None
-        return self.claims.take(process, key, across_fleet=across_fleet)
+        state = self.claims.take(process, key, across_fleet=across_fleet)
+        if state == "wait" and self.claims.age(key) > _SILENT_WAIT_SECONDS:
+            self._messages.note("waiting for another process that is tuning the same kernel.")
+        return state
 
     def _prefetch_for(self, group: KeyDimensions) -> Prefetch | None:
         with self._prefetch_lock:

@@ -151,7 +151,7 @@ class RunSession:
     def _contact_server(self) -> None:
         """Learn the epoch, and bring the command's directory up to date if it has one."""
         agent, config = self._agent, self._config
-        with self._warn_on_failure("The command runs with an empty cache."):
+        with self._warn_on_failure("The command runs without the shared results."):
             agent.stores.pin_snapshot()
             self._fetch()
             can_reuse_earlier_results = not config.frozen and config.snapshot is None

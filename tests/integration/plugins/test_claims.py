@@ -24,17 +24,14 @@ def start_holder(ns, *steps, block=8):
 
 
 def test_waiter_adopts_the_result_of_a_holder_that_outlasts_its_lease(ns):
-    with (
-        start_holder(ns, "set:_LEASE_SECONDS:4", "set:_RENEWAL_SECONDS:0") as holder,
-        recording_proxy(ns) as (
-            url,
-            requests,
-        ),
-    ):
-        waiter = start_standalone(ns, "set:_SHORTEST_PAUSE_SECONDS:0.5", "claim:a:16", url=url)
+    leases = ("set:_LEASE_SECONDS:4", "set:_RENEWAL_SECONDS:0")
+    with start_holder(ns, *leases) as holder, recording_proxy(ns) as (url, requests):
+        settings = ("set:_SHORTEST_PAUSE_SECONDS:0.5", "set:_SILENT_WAIT_SECONDS:1")
+        waiter = start_standalone(ns, *settings, "claim:a:16", url=url)
         wait_until(lambda: requests.count("lookup") > 13, "the waiter to ask for longer than one lease")
         assert holder.communicate("\n")[0] == "tuned\n"
-        assert waiter.communicate() == ("8\n", "")
+        note = "tunecache: waiting for another process that is tuning the same kernel.\n"
+        assert waiter.communicate() == ("8\n", note)
     assert (stored(ns), ns.get("conflicts")["conflicts"]) == ({"a": 8}, [])
 
 

@@ -25,7 +25,8 @@ def check_key(key: Key, limits: Limits) -> None:
     # In a file, 0 stands for the version of whichever release reads it, so it would hit on every release.
     if key.version is not None and not (isinstance(key.version, int) and 1 <= key.version <= MAX_VERSION):
         raise InvalidInputError(
-            f"version is {excerpt(str(key.version))}, but must be a whole number from 1 to {MAX_VERSION}."
+            f"version is {excerpt(str(key.version))}, but must be a whole number from 1 to {MAX_VERSION}. "
+            "If the key is not XLA's, give it a kind, such as x-NAME."
         )
 
 
