@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.processes import wait_until
 from tests.support.samples import H100, entry, fingerprint_entry, gemm, json_entry, text_file
 from tunecache.core.keys import Key
 
@@ -94,6 +95,8 @@ def test_outdated_entry_leaves_no_trace_and_is_told_the_winner(ns):
         False,
     )
     assert ns.upload(text_file(gemm(1)), since_epoch=epoch)["counts"]["outdated"] == 1
+    # Another replica's counts arrive a few seconds later.
+    wait_until(lambda: ns.get("stats")["writes"] >= 2, "the counts of every replica")
     assert ns.get("stats")["writes"] == 2
 
 
