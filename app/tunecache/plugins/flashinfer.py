@@ -4,7 +4,7 @@ import math
 from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from flashinfer.autotuner import AutoTuner, get_autotune_process_group
@@ -127,9 +127,8 @@ def _key(search: Search, group: Group | None) -> Key | None:
 
 def _find(search: Search, key: Key, tuning: _Tuning) -> Selection | None:
     """Give FlashInfer the stored result. If only some ranks of a group get it, FlashInfer has all tune."""
-    if not (stored := results.look_up(key)) and tuning.group is None:
-        tuning.claim.enter_context(results.claim(key))
-        stored = results.look_up(key)
+    look_up = partial(results.look_up, key)
+    stored = look_up() if tuning.group else results.find_or_claim(key, look_up, tuning.claim)
     if stored is None:
         return None
     if not (selection := _adopt(search, stored.text) if stored.is_valid else None):

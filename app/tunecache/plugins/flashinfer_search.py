@@ -15,9 +15,8 @@ from flashinfer import autotuner
 from . import keys, settings_text
 from .keys import Key
 
-Selection = tuple[
-    bool, int, Any, Any
-]  # This is whether a search hit, the runner's index, the tactic and more.
+# This is whether a search hit, the runner's index, the tactic and more.
+Selection = tuple[bool, int, Any, Any]
 
 
 @dataclass(frozen=True)

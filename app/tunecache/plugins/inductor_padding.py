@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from torch._inductor import config
@@ -66,10 +66,8 @@ def _find(key: str) -> Any:
                 "heuristic": config.run_autoheuristic("pad_mm"),
             }
             full_key = inductor_choices.key(decision.device, f"pad_mm{key}", settings)
-            if not (result := inductor_choices.find(full_key, _NAME)):
-                decision.claims.enter_context(results.claim(full_key))
-                result = inductor_choices.find(full_key, _NAME)
-            if result:
+            find = partial(inductor_choices.find, full_key, _NAME)
+            if result := results.find_or_claim(full_key, find, decision.claims):
                 should_pad = result["config"]["pad"]
                 inductor_choices.record_hit(full_key)
                 with suppress(OSError):

@@ -18,15 +18,7 @@ from torch._inductor import config, select_algorithm
 from torch._inductor.codecache import PersistentCache
 from torch._inductor.select_algorithm import AlgorithmSelectorCache
 
-from . import (
-    compat,
-    inductor_choices,
-    keys,
-    machine_errors,
-    reports,
-    results,
-    settings_text,
-)
+from . import compat, inductor_choices, keys, machine_errors, reports, results, settings_text
 from .inductor_choices import Result
 
 Timings = dict[Any, float]  # The keys are Inductor's candidates.
@@ -157,9 +149,9 @@ def _shared_lookup(
             if found := _search_of(choices, op, inputs, hint_override):
                 selection = _selection.get()
                 if benchmark:
-                    timings = _find_or_claim(found, claims)
+                    timings = results.find_or_claim(found.key, found.find, claims)
                 elif selection and selection.times_at_once:
-                    timings = _find_or_claim(found, selection.claims)
+                    timings = results.find_or_claim(found.key, found.find, selection.claims)
                 else:
                     timings = found.find()
                 search = found
@@ -214,13 +206,6 @@ def _search_of(choices: list[Any], op: str, inputs: str, hint_override: int | No
 def _is_shareable(candidate: Any) -> bool:
     # A candidate whose inputs need preparing, as on a CPU, comes in a wrapper.
     return type(getattr(candidate, "_wrapped", candidate)).__name__ in _SHAREABLE
-
-
-def _find_or_claim(search: _Search, claims: ExitStack) -> Timings | None:
-    if timings := search.find():
-        return timings
-    claims.enter_context(results.claim(search.key))
-    return search.find()
 
 
 def _without_entry(cache: Any, op: str, inputs: str, hint_override: int | None) -> Any:

@@ -2,15 +2,16 @@
 
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from . import connection
 from .keys import Key
 
 _CLAIM_POLL_SECONDS = 0.02
+_Found = TypeVar("_Found")
 
 
 class Stored(NamedTuple):
@@ -84,6 +85,14 @@ def claim(key: Key) -> Iterator[bool]:
         yield bool(reply and reply["state"] == "join")
     finally:
         connection.notify("release", key=key)
+
+
+def find_or_claim(key: Key, find: Callable[[], _Found | None], claims: ExitStack) -> _Found | None:
+    """Return what `find` does. After a miss, claim the key until `claims` closes, and look again."""
+    if found := find():
+        return found
+    claims.enter_context(claim(key))
+    return find()
 
 
 def report_progress() -> None:
