@@ -81,6 +81,7 @@ def test_candidate_that_no_gpu_of_the_model_can_compile_is_stored_as_failed(gpu_
 
 def test_time_is_reported_if_the_user_has_turned_the_remote_cache_off(ns, gpu_machine):
     machine = gpu_machine("only", "inductor_templates")
-    completed = machine.run(fastest=32, TORCHINDUCTOR_AUTOTUNE_REMOTE_CACHE="0")
+    completed = machine.run(fastest=32, meanwhile=["sleep", "0.2"], TORCHINDUCTOR_AUTOTUNE_REMOTE_CACHE="0")
     assert completed.messages[0].endswith("most of all to Inductor's choice of a template for mm.")
+    assert float(completed.messages[0].split()[0]) >= 0.2
     assert ns.get("entries")["entries"] == []

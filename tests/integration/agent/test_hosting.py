@@ -175,4 +175,4 @@ def test_another_user_gets_no_answer_from_the_socket(machine):
             subprocess.check_output([sys.executable, "-c", ask, address, user]) for user in ("0", "60001")
         ]
         job.communicate("\n")
-    assert json.loads(replies[0])["available"] and replies[1] == b"\n"
+    assert replies == [b'{"available": true, "epoch": null}\n', b"\n"]
