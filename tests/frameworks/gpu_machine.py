@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 from tests.support.machine import Machine
+from tests.support.processes import free_port
 from tests.support.server import environment
 
 H100 = "NVIDIA H100 80GB HBM3"
@@ -18,6 +19,12 @@ FRAMEWORK_VARIABLES = {
         "HELION_REMOTE_CACHE_BACKEND": "tunecache.plugins.helion.Backend",
     },
 }
+
+
+def torchrun_arguments():
+    """Return the arguments with which Python starts two ranks on loopback."""
+    addresses = ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={free_port()}"]
+    return ["-m", "torch.distributed.run", "--nproc-per-node=2", *addresses]
 
 
 class GpuMachine:

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.frameworks.gpu_machine import torchrun_arguments
 from tests.support.plugin_steps import counts
-from tests.support.processes import free_port
 
 pytestmark = pytest.mark.frameworks
 
@@ -20,9 +20,7 @@ def tiled(block):
 def run_two_ranks(machine, *variation, launcher=(), **options):
     """Return what each rank timed and chose, and the messages."""
     program = machine.program
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    torchrun += ["--local-addr=127.0.0.1", f"--master-port={free_port()}"]
-    machine.program = [program[0], *torchrun, "--no-python", *launcher, *program]
+    machine.program = [program[0], *torchrun_arguments(), "--no-python", *launcher, *program]
     messages = machine.run(*variation, **options).messages
     machine.program = program
     reports = [json.loads(path.read_text()) for path in machine.folder.glob("flashinfer/report-*")]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.frameworks.gpu_machine import FRAMEWORK_VARIABLES, H100
+from tests.frameworks.gpu_machine import FRAMEWORK_VARIABLES, H100, torchrun_arguments
 from tests.support.processes import free_port
 from tests.support.proxy import faulty_proxy
 from tests.support.server import COMMAND
@@ -95,8 +95,7 @@ def test_frameworks_own_cache_serves_an_outage_and_is_never_uploaded(ns, gpu_mac
 @pytest.mark.parametrize(("variation", "timing_ranks"), [("alone", 1), ("together", 2)])
 def test_one_rank_times_a_triton_kernel_unless_it_needs_both(gpu_machine, tmp_path, variation, timing_ranks):
     machine = gpu_machine("only", "triton_ranks")
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    machine.program[1:1] = [*torchrun, "--local-addr=127.0.0.1", f"--master-port={free_port()}"]
+    machine.program[1:1] = torchrun_arguments()
     completed = machine.run(variation, tmp_path, fastest=512)
     ranks = [json.loads(path.read_text()) for path in tmp_path.glob("report-*")]
     assert ([rank["chosen"] for rank in ranks], sum(bool(rank["timed"]) for rank in ranks)) == (
