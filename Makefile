@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2
 
-.PHONY: install serve test test-unit test-xla test-frameworks test-packaging bench faults lint constraints
+.PHONY: install serve test test-unit test-xla test-frameworks test-packaging test-gpu bench faults lint constraints
 
 install: .venv/.installed
 
@@ -30,6 +30,10 @@ test-frameworks: .venv/.installed-dev
 test-packaging: .venv/.installed-dev
 	scripts/install-test-servers
 	$(PYTEST) -m packaging $(ARGS)
+
+# TEST_GPU_PYTHON names a Python that has JAX or PyTorch for CUDA.
+test-gpu: .venv/.installed-dev
+	$(BIN)/pytest -m gpu -rP tests/gpu $(ARGS)
 
 bench: .venv/.installed-dev
 	scripts/install-test-servers

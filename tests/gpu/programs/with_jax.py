@@ -1,0 +1,43 @@
+"""Compiles and runs a training step with matmuls and a convolution, and prints the configs that XLA chose."""
+
+import hashlib
+import json
+import re
+import sys
+import time
+
+import jax
+import jax.numpy as jnp
+
+WIDTH = 1536 if "other" in sys.argv else 1024
+
+
+def loss(weights, images):
+    features = jax.lax.conv_general_dilated(
+        images, weights["filter"], (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+    hidden = jax.nn.gelu(features.reshape(-1, 1024) @ weights["up"])
+    scores = jax.nn.softmax(hidden @ hidden.T / WIDTH)
+    return jnp.mean(((scores @ hidden) @ weights["down"]).astype(jnp.float32) ** 2)
+
+
+shapes = {"filter": (3, 3, 32, 64), "up": (1024, WIDTH), "down": (WIDTH, 512)}
+weights = {name: jnp.full(shape, 0.01, jnp.bfloat16) for name, shape in shapes.items()}
+images = jnp.ones((16, 32, 32, 32), jnp.bfloat16)
+lowered = jax.jit(jax.value_and_grad(loss)).lower(weights, images)
+started = time.monotonic()
+compiled = lowered.compile()
+seconds = time.monotonic() - started
+value, _ = compiled(weights, images)
+assert jnp.isfinite(value)
+configs = sorted(re.findall(r"backend_config=(\{.*\})", compiled.as_text()))
+print(
+    json.dumps(
+        {
+            "chosen": hashlib.sha256("\n".join(configs).encode()).hexdigest() if configs else None,
+            "seconds": seconds,
+            "gpu": jax.devices()[0].device_kind,
+            "release": jax.__version__,
+        }
+    )
+)
