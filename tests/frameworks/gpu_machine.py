@@ -4,7 +4,7 @@ import json
 import subprocess
 from pathlib import Path
 
-from tests.support.machine import Machine
+from tests.support.machine import Machine, without_details
 from tests.support.processes import free_port
 from tests.support.server import environment
 
@@ -75,7 +75,7 @@ class Outcome:
         self.from_graph_cache = report.get("from_graph_cache")
         self.messages = [
             line.removeprefix("tunecache: ")
-            for line in stderr.splitlines()
+            for line in without_details(stderr.splitlines())
             # Whether a wait is long enough to be mentioned depends on the machine's speed.
             if line.startswith("tunecache: ") and "waiting for another process" not in line
         ]

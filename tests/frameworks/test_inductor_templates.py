@@ -4,7 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.machine import job_id, job_url
 from tests.support.plugin_steps import counts
+from tunecache.core.durations import format_duration
 
 pytestmark = pytest.mark.frameworks
 
@@ -29,6 +31,15 @@ def test_machines_that_compile_a_model_together_on_the_cpu_time_it_once(ns, gpu_
     (entry,) = ns.get("entries")["entries"]
     assert entry["device"].endswith(", 1 thread") and entry["hlo"].startswith("packed_linear(")
     assert counts(ns) == {"inductor-template": (1, 1)}
+
+    measured = entry["tuning_seconds"]
+    first, second = (ns.get(f"jobs/{job_id(job_url(job.stderr))}")["counts"] for job in (tuned, reused))
+    assert (
+        first["tuning_seconds"] == second["saved_seconds"] == ns.get("stats")["saved_seconds"] == measured > 0
+    )
+    assert ns.server.metric("saved_seconds_total", namespace=ns.name) == measured
+    assert f"tuning time: {format_duration(measured)} saved" in reused.stderr
+    assert f">{format_duration(measured)}</dd>" in ns.server.http.get(f"/?namespace={ns.name}").text
 
 
 def test_choices_reach_every_gpu_of_the_model_and_a_bump_reaches_the_graph_cache(ns, gpu_machine):

@@ -38,6 +38,7 @@ def test_one_machine_tunes_for_all_of_its_model_until_a_bump(ns, gpu_machine, fr
     elsewhere = first.run(fastest=1024, gpu=OTHER_H100)
     assert (len(elsewhere.timed), elsewhere.chosen) == (2, 1024)
     entries = ns.get("entries")["entries"]
+    assert ns.get("stats")["saved_seconds"] == entries[0]["tuning_seconds"]
     assert [entry["device"] for entry in entries] == [
         f"{gpu}, 132 multiprocessors" for gpu in (H100, OTHER_H100)
     ]

@@ -28,7 +28,7 @@ class RealMachine:
         self.folder = folder
         self._machine = Machine(ns, folder, jax=None)
 
-    def run(self, framework, *arguments, options=(), status=0, **variables):
+    def run(self, framework, *, options=(), status=0, **variables):
         variables |= {
             f"{name}_CACHE_DIR": str(self.folder / name) for name in ("TRITON", "TORCHINDUCTOR", "HELION")
         }
@@ -39,9 +39,7 @@ class RealMachine:
             "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
         }
         program = Path(__file__).parent / f"programs/with_{framework}.py"
-        done = self._machine.run(
-            "--json", *options, "--", PYTHON, program, *arguments, env=variables, status=status
-        )
+        done = self._machine.run("--json", *options, "--", PYTHON, program, env=variables, status=status)
         report = json.loads(done.stdout.splitlines()[-1]) if done.stdout.endswith("}\n") else {}
         summary = json.loads(done.lines[-1])
         print(self.folder.name, framework, *options, report, summary, sep="\n  ")

@@ -2,28 +2,44 @@
 
 import pytest
 
+from tests.support.machine import job_id
+
 pytestmark = pytest.mark.gpu
 FRAMEWORKS = ("jax", "triton", "inductor", "helion", "flashinfer")
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_second_machine_tunes_nothing_and_uses_the_same_configs(machine, framework):
-    first = machine("first").run(framework)
-    second = machine("second").run(framework, options=["--frozen"])
-    assert first.warnings == second.warnings == []
+def test_other_machines_tune_nothing_and_use_the_same_configs(machine, framework, ns, tmp_path):
+    locks = [tmp_path / "first.lock", tmp_path / "second.lock"]
+    first = machine("first").run(framework, options=["--write-lock", locks[0]])
+    second = machine("second").run(framework, options=["--frozen", "--write-lock", locks[1]])
+    locked = machine("locked").run(framework, options=["--locked", locks[0]])
+    assert first.warnings == second.warnings == locked.warnings == []
     assert first.summary["shared"] == first.summary["tuned"] > 0
-    assert (second.summary["reused"], second.summary["tuned"]) == (first.summary["tuned"], 0)
+    assert locks[0].read_bytes() == locks[1].read_bytes()
     assert first.report["chosen"]
-    assert second.report["chosen"] == first.report["chosen"]
+    for later in (second, locked):
+        assert (later.summary["reused"], later.summary["tuned"]) == (first.summary["tuned"], 0)
+        assert later.report["chosen"] == first.report["chosen"]
     if framework != "jax":  # XLA does not say what it has timed.
-        assert first.report["timed"] > 0
-        assert second.report["timed"] == 0
+        assert (first.report["timed"] > 0, second.report["timed"], locked.report["timed"]) == (True, 0, 0)
+        assert (
+            second.summary["saved_seconds"]
+            == first.summary["tuning_seconds"]
+            == ns.get("stats")["saved_seconds"]
+        )
+    job = ns.get("jobs", device=first.report["gpu"])["jobs"][0]
+    print(job["description"])
+    assert job["description"]["driver"]
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_frozen_build_fails_on_an_empty_cache(machine, framework, ns):
-    machine("first").run(framework, options=["--frozen"], status=1 if framework == "jax" else 125)
-    assert ns.server.http.get(f"{ns.path}/entries").json().get("results", []) == []
+def test_frozen_build_fails_on_an_empty_cache_and_names_its_kernels(machine, framework, ns):
+    failed = machine("first").run(framework, options=["--frozen"], status=1 if framework == "jax" else 125)
+    assert ns.get("entries")["entries"] == []
+    kernels = ns.get(f"jobs/{job_id(failed.summary['job_url'])}")["kernels"]
+    print(*(kernel["name"] for kernel in kernels), sep="\n")
+    assert {kernel["reason"] for kernel in kernels} == {"new_hlo"}
 
 
 @pytest.mark.parametrize("framework", ["triton", "inductor"])

@@ -9,7 +9,9 @@ from tests.support.proxy import Page, faulty_proxy
 from tests.support.server import Server
 
 _NEWER_PARAMETER = re.compile(r"[?&](removals|count_other_kinds|full|since_epoch)=")
-_NEWER_FIELD = re.compile(rb'"(since_epoch|record_if_empty|created_at|namespace_version)":')
+_NEWER_FIELD = re.compile(
+    rb'"(since_epoch|record_if_empty|created_at|namespace_version|tuning_seconds|timed_hits|saved_seconds|tuned)":'
+)
 
 
 def _problem(status, detail):
@@ -25,7 +27,7 @@ def first_release_api(server):
     def for_path(path):
         if newer := _NEWER_PARAMETER.search(path):
             return _problem(422, f"query.{newer[1]}: there is no such field.")
-        return _problem(404, "Not Found") if path.endswith("/undo") else None
+        return _problem(404, "Not Found") if path.partition("?")[0].endswith(("/undo", "/jobs")) else None
 
     def for_body(body):
         newer = _NEWER_FIELD.search(body)

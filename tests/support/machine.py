@@ -1,6 +1,7 @@
 """A simulated build machine, with a local directory and an installed JAX, that runs `tunecache run`."""
 
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -11,6 +12,21 @@ from tests.support.samples import CLASSIC
 from tests.support.server import COMMAND, environment
 
 _VARIABLES_THAT_RUN_DETECTS = ("GITHUB_", "GITLAB_", "BUILDKITE", "SLURM_", "XLA_", "JAX_", "TEST_UNDECLARED")
+_DETAILS = tuple(f"tunecache: {start}: " for start in ("job", "tuning time", "JAX's compile time", "missed"))
+
+
+def without_details(lines):
+    """Drop the lines of a summary that differ from run to run, or that name kernels."""
+    return [line for line in lines if not line.startswith(_DETAILS)]
+
+
+def job_url(stderr):
+    link = re.search(r"^tunecache: job: (\S+)$", stderr, re.MULTILINE)
+    return link and link[1]
+
+
+def job_id(url):
+    return url.partition("?")[0].rpartition("/")[2]
 
 
 def pretend_xla(fixture=CLASSIC, *options):
@@ -81,7 +97,8 @@ class RunResult:
 
     def __init__(self, stdout, stderr):
         self.stdout, self.stderr = stdout, stderr
-        self.lines = stderr.splitlines()
+        self.lines = without_details(stderr.splitlines())
+        self.job_url = job_url(stderr)
         self.warnings = [line for line in self.lines if "warning" in line]
 
     @property

@@ -7,6 +7,7 @@ import signal
 import subprocess
 from contextlib import suppress
 
+from tests.support.machine import without_details
 from tests.support.processes import ROOT
 
 ORACLE = ROOT / "tests/xla/oracle.py"
@@ -101,10 +102,12 @@ class XlaJob:
 
     def finish(self, status=0):
         """Let the job end, and return the lines that tunecache has printed."""
-        stderr = self.process.communicate(timeout=120)[1]
+        self.stderr = stderr = self.process.communicate(timeout=120)[1]
         assert self.process.returncode == status, stderr[-3000:]
         return [
-            line.removeprefix("tunecache: ") for line in stderr.splitlines() if line.startswith("tunecache: ")
+            line.removeprefix("tunecache: ")
+            for line in without_details(stderr.splitlines())
+            if line.startswith("tunecache: ")
         ]
 
     def kill(self):

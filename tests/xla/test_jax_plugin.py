@@ -57,7 +57,7 @@ def test_running_jobs_share_in_both_directions_and_a_killed_one_has_shared(ns, m
         assert second.do("compile 1 3") == {"hits": 2, "failed": 0}
         assert second.finish() == ["2 reused, 1 tuned and shared"]
     assert len(ns.get("entries", label="gpu=h100")["entries"]) == 3
-    assert "h100" in ns.cli("ls").stdout or release == "0.10.2"
+    assert ns.cli("ls", "--device", "H100").stdout.count("NVIDIA H100 80GB HBM3") == 3
 
 
 @both_formats

@@ -6,13 +6,24 @@ import socket
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from tunecache.agent import disk_space, environment, identity, recovery, slots, threads, uptime, usage
+from tunecache.agent import (
+    disk_space,
+    environment,
+    identity,
+    recovery,
+    slots,
+    threads,
+    totals,
+    uptime,
+    usage_reports,
+)
 from tunecache.agent.backlog import Backlog
+from tunecache.agent.job_reporter import JobReporter, JobState
 from tunecache.agent.messages import Messages, describe
 from tunecache.agent.outbox import Job, Outbox
 from tunecache.agent.plugin_results import PluginResults
@@ -20,12 +31,13 @@ from tunecache.agent.remote import Remote
 from tunecache.agent.slots import Slot
 from tunecache.agent.stores import Stores
 from tunecache.agent.uploader import Uploader, UploadStatus
+from tunecache.agent.usage import Use
 from tunecache.agent.workspace import XlaActivity
 from tunecache.agent.xla_cache import XlaCache
 from tunecache.client.connection import setting
 from tunecache.core.defaults import DEFAULT_NAMESPACE, DEFAULT_URL
 from tunecache.core.errors import TunecacheError, UnavailableError
-from tunecache.core.validation import check_name
+from tunecache.core.validation import check_name, shortened
 from tunecache.plugins.job_config import JobConfig
 
 _TICK_SECONDS = 0.5
@@ -40,12 +52,13 @@ class Summary:
     tuned: int
     shared: int
     status: UploadStatus  # This says what became of the results that were not shared.
+    counts: Mapping[str, float]  # These are the counts of the job's record.
 
 
 class Agent:
     """One job's use of the cache. `tunecache run` hosts it, or else the job's own process does.
 
-    A host contacts the server, and then calls `begin_job`, `start_sharing` and at last `finish`.
+    A host contacts the server, and then calls `begin_job`, `start_sharing`, `finish` and `report_end`.
     """
 
     def __init__(self, config: JobConfig, token: str | None, log: Callable[[str], None]) -> None:
@@ -66,7 +79,13 @@ class Agent:
             self._directory = Path(os.devnull)
         self._outbox = Outbox(self._directory)
         self.backlog = Backlog(self._outbox, self._server, self._token)
-        self.stores = Stores(self._directory, self.config, self._server, self.remote)
+        self._locked = None
+        if config.locked is not None:
+            from tunecache.agent import locked  # It loads protobuf, which a plain run does not need.
+
+            self._locked = locked.load(config.locked)
+        locked_files = self._locked.xla_files if self._locked else None
+        self.stores = Stores(self._directory, self.config, self._server, self.remote, locked_files)
         self.xla_activity = XlaActivity()
         self.installed_plugins: set[str] = set()
         self.unshared_seconds: defaultdict[str, float] = defaultdict(float)
@@ -77,7 +96,9 @@ class Agent:
         self._tick_lock = threading.Lock()
         self._wake = threading.Event()
         self._is_finished = False
-        self._unsent_reports: list[usage.Report] = []
+        self._hits_known = True
+        self._has_timed_out = False  # If the last usage report got no answer, the job waits for no more.
+        self._unsent_reports: list[usage_reports.Report] = []
         self._housekeeper: threading.Thread | None = None
 
     def take_slot(self, toolchain: str | None) -> Slot:
@@ -89,7 +110,9 @@ class Agent:
             recovery.recover(self._slot.path, self._outbox, self.messages.note)
         return self._slot
 
-    def begin_job(self, *, toolchain: str | None, dump: Path | None, shares_xla_results: bool) -> None:
+    def begin_job(
+        self, *, program: str, toolchain: str | None, dump: Path | None, shares_xla_results: bool
+    ) -> None:
         """Fix the job's epoch: the current one if the server has answered, or else the last one seen."""
         config = self.config
         server = self._slot.server if self._slot else self._server
@@ -120,8 +143,16 @@ class Agent:
         )
         self._uploader = Uploader(self.job, self._outbox, self.remote, self.messages, frozen=config.frozen)
         self.results = PluginResults(
-            config, self.remote, self._uploader, self.messages, has_ranks=self.job.multi_process
+            config,
+            self.remote,
+            self._uploader,
+            self.messages,
+            has_ranks=self.job.multi_process,
+            locked=self._locked.results if self._locked else None,
         )
+        self.program = shortened(Path(program).name)
+        group = environment.job_group(config.labels, os.environ, has_ranks=self.job.multi_process)
+        self._reporter = JobReporter(self.remote, self._job_state, rank_id=self.job.id, group=group)
 
     def xla(self) -> XlaCache:
         """Return XLA's side of the job. A job that never needs it writes nothing to disk."""
@@ -145,6 +176,7 @@ class Agent:
         threads.start(self._share_continuously)
         if not self.config.offline:
             self._housekeeper = threads.start(self._keep_house)
+            self._reporter.start()
 
     def wake(self) -> None:
         """Look for new results now."""
@@ -186,7 +218,7 @@ class Agent:
                 recovery.clear(self._slot.path)
             xla, plugins = self.xla_activity.usage, self.results.usage
             may_have_used_xla = expects_xla and not (plugins.reused or plugins.tuned)
-            hits_known = self._xla_hits_known(default=not may_have_used_xla)
+            hits_known = self._hits_known = self._xla_hits_known(default=not may_have_used_xla)
             self._report_usage(xla_hits_known=hits_known, include_xla=xla.has_news or not hits_known)
         self.messages.finish()
         return Summary(
@@ -194,7 +226,48 @@ class Agent:
             tuned=len(xla.tuned) + len(plugins.tuned),
             shared=len(self._uploader.shared),
             status=self._uploader.status,
+            counts=self._counts(self.uses()),
         )
+
+    def report_end(self, exit_status: int | None) -> str | None:
+        """Complete the job's record, and return the address of its page if it has one."""
+        return self._reporter.finish(
+            exit_status, wait_seconds=0 if self._has_timed_out else self.config.timeout
+        )
+
+    def uses(self) -> dict[str, Use]:
+        return self.xla_activity.usage.uses() | self.results.usage.uses()
+
+    def _counts(self, uses: Mapping[str, Use]) -> dict[str, float]:
+        xla = self.xla_activity
+        counts = totals.of_uses(uses)
+        counts["misses"] += xla.usage.unnamed_misses
+        return counts | {
+            "tuned": len(xla.usage.tuned) + len(self.results.usage.tuned),
+            "shared": len(self._uploader.shared),
+            "unshared_seconds": round(sum(list(self.unshared_seconds.values())), 3),
+            "ranks_with_unknown_hits": int(not self._hits_known),
+            **asdict(xla.compile_times),
+        }
+
+    def _job_state(self) -> JobState:
+        config, uses = self.config, self.uses()
+        options = {
+            "frozen": config.frozen,
+            "strict": config.strict and not config.frozen,
+            "warm": config.warm,
+            "snapshot": config.snapshot is not None,
+            "write-lock": config.writes_lock,
+        }
+        description = {
+            "program": self.program,
+            "labels": self.job.labels,
+            "devices": totals.devices(uses, list(self.xla_activity.devices)),
+            "toolchain": self.job.toolchain or (self._xla.toolchain if self._xla else None),
+            "driver": environment.driver_version(),
+            "options": [name for name, is_on in options.items() if is_on],
+        }
+        return JobState(description, self._counts(uses), uses, self._uploader.outcomes)
 
     def wait_for_housekeeping(self) -> None:
         if self._housekeeper:
@@ -250,8 +323,11 @@ class Agent:
         labels = environment.with_labels(self.job.labels, {"frozen": "failed" if self.frozen_misses else ""})
         while self._unsent_reports:
             try:
-                usage.send(self.remote.api, self._unsent_reports[0], labels=labels, warm=self.config.warm)
+                usage_reports.send(
+                    self.remote.api, self._unsent_reports[0], labels=labels, warm=self.config.warm
+                )
             except UnavailableError:
+                self._has_timed_out = self._is_finished
                 return
             except TunecacheError:
                 pass  # Statistics are not worth a warning, and a refused report would be refused again.

@@ -43,15 +43,15 @@ class Process:
         return {"text": text, "digest": parsed.digest, "id": Result(text, None).id, "is_valid": is_valid}
 
     def count_hit(self, key: Sequence[str]) -> None:
-        self._agent.results.usage.add_hit(parse_key(key))
+        self._agent.results.count_hit(parse_key(key))
 
-    def put(self, key: Sequence[str], result: str) -> Message:
+    def put(self, key: Sequence[str], result: str, seconds: float | None = None) -> Message:
         parsed = parse_key(key)
-        winner = self._agent.results.put(parsed, result)
+        winner = self._agent.results.put(parsed, result, seconds)
         return {"winner": winner if winner and plugin_results.is_valid(parsed, winner) else None}
 
-    def put_pending(self, key: Sequence[str], result: str) -> None:
-        self._agent.results.put_pending(self, parse_key(key), result)
+    def put_pending(self, key: Sequence[str], result: str, seconds: float | None = None) -> None:
+        self._agent.results.put_pending(self, parse_key(key), result, seconds)
 
     def withdraw_pending(self, key: Sequence[str]) -> None:
         self._agent.results.withdraw_pending(self, parse_key(key))
@@ -86,8 +86,14 @@ class Process:
     def begin_agreed_compile(self, request: Message) -> Message:
         return self._agent.xla().begin_agreed_compile(self, request)
 
-    def end_compile(self, directory: str | None, missed: bool) -> None:
-        self._agent.xla().end_compile(directory, missed=missed)
+    def end_compile(
+        self,
+        directory: str | None,
+        missed: bool,
+        seconds: float | None = None,
+        module_dump: str | None = None,
+    ) -> None:
+        self._agent.xla().end_compile(directory, missed=missed, seconds=seconds, module_dump=module_dump)
         self._agent.wake()
 
 

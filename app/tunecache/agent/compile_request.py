@@ -9,9 +9,11 @@ from typing import Any
 from tunecache.agent.store import StoreFilter
 from tunecache.agent.toolchain import toolchain_of
 from tunecache.agent.xla_flags import UserFlags
+from tunecache.core import gpu_models
 from tunecache.core.errors import InvalidInputError
-from tunecache.core.keys import XLA, Key
+from tunecache.core.keys import MAX_DEVICE_BYTES, XLA, Key
 from tunecache.core.limits import Limits
+from tunecache.core.validation import shortened
 
 # The reader is loaded now, so that it does not delay the first upload, which other jobs may be waiting for.
 from tunecache.formats import xla_reader  # noqa: F401
@@ -25,9 +27,16 @@ class CompileRequest:
 
     wanted: StoreFilter
     model: str
+    device: str | None
+    spec: str
     kind: str
     flags: UserFlags
     weaker_search: str | None
+
+    @property
+    def device_name(self) -> str:
+        model = self.model if gpu_models.is_model(self.model) else None
+        return shortened(", ".join(filter(None, (model, self.device))) or self.model, MAX_DEVICE_BYTES)
 
 
 def parse(request: Mapping[str, Any], config: JobConfig) -> CompileRequest:
@@ -51,7 +60,9 @@ def parse(request: Mapping[str, Any], config: JobConfig) -> CompileRequest:
         cudnn=device and device.rpartition(" ")[2],
     )
     weaker_search = next(filter(None, (flags.weaker_search for flags in all_flags)), None)
-    return CompileRequest(wanted, request["model"], kind, all_flags[-1], weaker_search)
+    return CompileRequest(
+        wanted, request["model"], device, request["spec"], kind, all_flags[-1], weaker_search
+    )
 
 
 def selects(wanted: StoreFilter, key: Key) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -48,7 +49,10 @@ def start(config: JobConfig, token: str | None, log: Callable[[str], None]) -> J
     if agent.remote.is_up:
         with threads.named_as_agent(), agent.remote.reading("Kernels are tuned without the cache."):
             agent.remote.ping()
-    agent.begin_job(toolchain=config.toolchain, dump=None, shares_xla_results=True)
+    # The first argument is the script's name, or else an option such as -c.
+    script = next(iter(sys.argv), "")
+    program = sys.executable if script[:1] in ("", "-") else script
+    agent.begin_job(program=program, toolchain=config.toolchain, dump=None, shares_xla_results=True)
     listener = Listener(agent)
     agent.start_sharing()
     # Unlike `atexit`, this also runs in the children of `multiprocessing`, and never in a forked child.
@@ -60,6 +64,7 @@ def _finish(agent: Agent, listener: Listener) -> None:
     listener.close()
     with suppress(Exception), threads.named_as_agent():
         summary = agent.finish(retry=False, expects_xla=False)
+        agent.report_end(None)
         if summary.status == "outdated":
             agent.messages.warn(
                 "entries were invalidated after this process began. Its matching results are not shared."

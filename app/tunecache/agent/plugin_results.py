@@ -2,15 +2,16 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tunecache.agent.claims import Claims, ClaimState
 from tunecache.agent.messages import Messages
-from tunecache.agent.prefetch import Prefetch
+from tunecache.agent.prefetch import Found, Prefetch
 from tunecache.agent.remote import Remote
 from tunecache.agent.uploader import Uploader
 from tunecache.agent.usage import Usage
-from tunecache.core.entries import Result, Submission
+from tunecache.core.durations import MAX_TUNING_SECONDS, check_tuning_seconds
+from tunecache.core.entries import Metadata, Result, Submission
 from tunecache.core.errors import InvalidInputError
 from tunecache.core.keys import Key, parse_version
 from tunecache.core.limits import Limits
@@ -39,15 +40,27 @@ def is_valid(key: Key, result: str) -> bool:
     return True
 
 
-def _submission(key: Key, result: str) -> Submission:
-    return Submission(key, _KINDS[key.kind].read_result(result, Limits()))
+def _submission(key: Key, result: str, seconds: float | None = None) -> Submission:
+    metadata = (
+        None
+        if seconds is None
+        else Metadata(tuning_seconds=check_tuning_seconds(min(seconds, MAX_TUNING_SECONDS)))
+    )
+    return Submission(key, _KINDS[key.kind].read_result(result, Limits()), metadata)
 
 
 class PluginResults:
     """The results that a job's processes read and write by key."""
 
     def __init__(
-        self, config: JobConfig, remote: Remote, uploader: Uploader, messages: Messages, *, has_ranks: bool
+        self,
+        config: JobConfig,
+        remote: Remote,
+        uploader: Uploader,
+        messages: Messages,
+        *,
+        has_ranks: bool,
+        locked: Mapping[Key, str] | None,
     ) -> None:
         self._remote = remote
         self._uploader = uploader
@@ -55,45 +68,65 @@ class PluginResults:
         self._snapshot = config.snapshot
         self._frozen = config.frozen
         self._has_ranks = has_ranks
+        self._locked = locked
+        self._last_found: dict[Key, Found] = {}
         self._kinds_unknown_to_server: set[str] = set()
         self._prefetch_lock = threading.Lock()
         self._prefetches: dict[KeyDimensions, Prefetch] = {}
         # These are the job's results that a lookup on the server would not find, with their epochs.
         self._own: dict[Key, tuple[str | None, str]] = {}
         self._lock = threading.Lock()
-        self._pending: dict[tuple[object, Key], tuple[float, Result]] = {}
+        self._pending: dict[tuple[object, Key], tuple[float, Submission]] = {}
         self.claims = Claims(remote)
         self.usage = Usage()
 
     def is_available(self, kind: str | None) -> bool:
-        return self._remote.is_up and kind not in self._kinds_unknown_to_server
+        return self._locked is not None or (self._remote.is_up and kind not in self._kinds_unknown_to_server)
 
     def look_up(self, key: Key) -> str | None:
+        if (found := self._find(key)) is None:
+            return None
+        self._last_found[key] = found
+        return found.text
+
+    def _find(self, key: Key) -> Found | None:
+        if self._locked is not None:
+            return Found(self._locked[key]) if key in self._locked else None
         with self._remote.reading("Kernels are tuned without the cache."):
             if prefetch := self._prefetch_for(KeyDimensions.of(key)):
-                result = prefetch.get(key)
+                found = prefetch.get(key)
                 self._remote.epoch = prefetch.epoch
-                if result is not None:
-                    return result
+                if found is not None:
+                    return found
         epoch, own = self._own.get(key, (None, None))
-        return own if epoch == self._remote.epoch else None
+        return Found(own) if own is not None and epoch == self._remote.epoch else None
 
-    def put(self, key: Key, result: str) -> str | None:
+    def count_hit(self, key: Key) -> None:
+        """Record that a process has used the result that it last looked up."""
+        found = self._last_found.get(key)
+        entry = Submission(key, Result(found.text, None)) if found else None
+        self.usage.add_hit(key, entry, found.tuning_seconds if found else None)
+
+    def put(self, key: Key, result: str, seconds: float | None) -> str | None:
         """Upload a result. If another config was stored first, return that result."""
-        submission = _submission(key, result)
+        submission = _submission(key, result, seconds)
         if key.kind in self._kinds_unknown_to_server:
             return None
-        self.usage.add_tuned(key)
+        self._count_tuned(submission)
         written = self._uploader.put(submission, key.digest)
         if written and written.status != "outdated":
             self.claims.record_write(key)
+            self.usage.add_tuned(Submission(key, Result(str(written.result), None)))
         if written is None or (self._snapshot is not None and written.status != "outdated"):
             self._own[key] = self._remote.epoch, str(written.result) if written else result
         return str(written.result) if written and written.status == "conflict" else None
 
-    def put_pending(self, process: object, key: Key, result: str) -> None:
+    def _count_tuned(self, submission: Submission) -> None:
+        self.usage.add_tuned(submission, submission.metadata.tuning_seconds if submission.metadata else None)
+
+    def put_pending(self, process: object, key: Key, result: str, seconds: float | None) -> None:
         with self._lock:
-            self._pending[process, key] = time.monotonic(), _submission(key, result).result
+            self._pending[process, key] = time.monotonic(), _submission(key, result, seconds)
 
     def withdraw_pending(self, process: object, key: Key) -> None:
         with self._lock:
@@ -104,9 +137,9 @@ class PluginResults:
         before = time.monotonic() - (_WITHDRAWAL_SECONDS if only_settled else 0)
         with self._lock:
             settled = [write for write, (since, _) in self._pending.items() if since <= before]
-            results = [Submission(write[1], self._pending.pop(write)[1]) for write in settled]
+            results = [self._pending.pop(write)[1] for write in settled]
             for result in results:
-                self.usage.add_tuned(result.key)
+                self._count_tuned(result)
             self._uploader.add(results)
 
     def claim(self, process: object, key: Key, *, is_rank: bool) -> ClaimState:

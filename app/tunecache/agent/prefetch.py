@@ -2,6 +2,7 @@
 
 import threading
 import time
+from typing import NamedTuple
 
 from tunecache.client import entries
 from tunecache.client.api import ApiClient
@@ -14,6 +15,13 @@ _PAGE_SIZE = 5000
 _FRESH_SECONDS = 10  # A bump may take this long to reach a running job.
 
 
+class Found(NamedTuple):
+    """A stored result, with the time that it took to find if that is known."""
+
+    text: str
+    tuning_seconds: float | None = None
+
+
 class Prefetch:
     """A job's copy of the results for one kind, device and version."""
 
@@ -22,17 +30,17 @@ class Prefetch:
         self._snapshot = snapshot
         self._query = {**group._asdict(), "snapshot": snapshot, "limit": _PAGE_SIZE}
         self._lock = threading.Lock()
-        self._results: dict[str, str] = {}
+        self._results: dict[str, Found] = {}
         # These came from lookups. The server lists no removal of an entry that is past the cursor,
         # so they are kept for one epoch only.
-        self._results_past_cursor: dict[str, str] = {}
+        self._results_past_cursor: dict[str, Found] = {}
         self._cursor: str | None = None
         self._fresh_until = 0.0
         self.epoch: str | None = None
         while self._fetch_page() and snapshot is not None:
             pass
 
-    def get(self, key: Key) -> str | None:
+    def get(self, key: Key) -> Found | None:
         """Return a key's result.
 
         Under a snapshot only the copy is used, so that all ranks get the same one.
@@ -46,7 +54,8 @@ class Prefetch:
             return result
         # The entry may be on a later page, or have just been written. A request costs less than tuning.
         response = self._api.lookup({"keys": [entries.key_fields(key)], "counted": False})
-        result = response["results"][0].get("result")
+        (lookup,) = response["results"]
+        result = Found(lookup["result"], lookup.get("tuning_seconds")) if "result" in lookup else None
         with self._lock:
             if response["epoch"] != self.epoch:
                 self._fresh_until = 0.0  # The next call fetches the changes.
@@ -73,7 +82,7 @@ class Prefetch:
             if "removed" in change:
                 self._results.pop(change["digest"], None)
             else:
-                self._results[change["digest"]] = change["result"]
+                self._results[change["digest"]] = Found(change["result"], change.get("tuning_seconds"))
         self._cursor = page["cursor"]
         self.epoch = page["epoch"]
         self._fresh_until = requested_at + _FRESH_SECONDS

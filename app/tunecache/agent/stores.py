@@ -5,7 +5,7 @@ import json
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -30,11 +30,19 @@ def store_name(wanted: object) -> str:
 class Stores:
     """The stores of one namespace and server, as one job uses them."""
 
-    def __init__(self, directory: Path, config: JobConfig, server: str, remote: Remote) -> None:
+    def __init__(
+        self,
+        directory: Path,
+        config: JobConfig,
+        server: str,
+        remote: Remote,
+        locked_files: Mapping[str, bytes] | None,
+    ) -> None:
         self._directory = directory
         self._config = config
         self._server = server
         self._remote = remote
+        self._locked_files = locked_files
         self._opened: dict[Path, Store] = {}
         self._snapshot: Snapshot | None = None
         self.synced: set[StoreFilter] = set()
@@ -74,7 +82,11 @@ class Stores:
 
     @contextmanager
     def offline(self, groups: list[Path], is_suitable: Callable[[Store], bool]) -> Iterator[Store | None]:
-        """Lock the suitable store that was updated last, if there is one."""
+        """Lock the suitable store that was updated last, if there is one. A lock file's is the only one."""
+        if self._locked_files is not None:
+            with self.holding(entry_sets.pack(self._locked_files), StoreFilter()) as store:
+                yield store
+            return
         states = [state for group in groups for state in group.glob(f"store-*/{STATE_FILE}")]
         for state in sorted(states, key=lambda state: state.stat().st_mtime_ns, reverse=True):
             if (lock := self._wait_for_lock(state.parent, lambda: None)) is not None:
@@ -89,7 +101,7 @@ class Stores:
 
     @contextmanager
     def holding(self, packed: str, wanted: StoreFilter) -> Iterator[Store]:
-        """Lock a store that holds exactly the entries on which a job's ranks have agreed."""
+        """Lock a store that holds exactly a lock file's entries, or those that ranks have agreed on."""
         group = self.group(wanted.toolchain)
         downloaded = group / f"{store_name(wanted.to_json())}-0" / FILES_FOLDER
         with self._locked(group / f"ranks-{identity.short_hash(packed)}", lambda: None) as (store, _):

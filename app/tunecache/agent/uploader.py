@@ -4,6 +4,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Literal
 
 from tunecache.agent import outbox, uploads
@@ -13,9 +14,20 @@ from tunecache.agent.remote import Backoff, Remote
 from tunecache.client.models import Written
 from tunecache.core.entries import Submission
 from tunecache.core.errors import TunecacheError, UnavailableError
+from tunecache.core.jobs import UploadOutcome
+from tunecache.core.keys import digest_of
 from tunecache.core.limits import MIB
 
 UploadStatus = Literal["shared", "outdated", "read-only", "waiting", "frozen"]
+# The keys are a result's own status or, if it has none, that of its batch.
+_OUTCOMES: Mapping[str, UploadOutcome] = {
+    "stored": "stored",
+    "exists": "exists",
+    "conflict": "conflict",
+    "outdated": "outdated",
+    "read-only": "read_only",
+    "shared": "refused",
+}
 
 
 class Uploader:
@@ -32,8 +44,10 @@ class Uploader:
         self._sending = threading.Lock()
         self._backoff = Backoff()
         self._queue: list[WaitingBatch] = []
+        self._digests: dict[Path, list[str]] = {}  # These are the digests in each batch of the queue.
         self._status: UploadStatus = "frozen" if frozen else "shared"
         self.shared: set[str] = set()  # These are the digests of the results that the server has taken.
+        self.outcomes: dict[str, UploadOutcome] = {}
         self.has_problem = False
 
     @property
@@ -49,6 +63,9 @@ class Uploader:
         self, results: Sequence[Submission], *, toolchain: str | None = None, labels: Mapping[str, str] = {}
     ) -> None:
         """Save results, so that a later job uploads them if this one cannot."""
+        digests = [digest_of(result.key) for result in results]
+        for digest in digests:
+            self.outcomes.setdefault(digest, "frozen" if self._frozen else "waiting")
         if self._frozen or not results:
             return
         job = replace(self._job, toolchain=toolchain, labels=dict(labels or self._job.labels))
@@ -60,6 +77,7 @@ class Uploader:
                     f"dropped the waiting results of {deleted:,} earlier jobs, "
                     f"since more than {outbox.MAX_BYTES // MIB} MiB were waiting."
                 )
+        self._digests[batch.path] = digests
         self._queue.append(batch)
 
     def put(self, result: Submission, digest: str) -> Written | None:
@@ -107,4 +125,9 @@ class Uploader:
             self.has_problem = True
             self._messages.warn(upload.problem)
         self.shared.update(written.digest for written in upload.written if written.status != "outdated")
+        statuses = {written.digest: written.status for written in upload.written}
+        for digest in self._digests.pop(batch.path):
+            # A result may be uploaded again once its key is known, and then finds itself stored.
+            if self.outcomes[digest] == "waiting":
+                self.outcomes[digest] = _OUTCOMES[statuses.get(digest, upload.status)]
         return upload.written

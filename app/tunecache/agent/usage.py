@@ -1,38 +1,33 @@
-"""Counts what a job reused and tuned, and reports it to the server, which cannot see local hits."""
+"""Tracks the keys that a job has reused, tuned or missed."""
 
-import json
 import secrets
 import threading
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import accumulate
+from dataclasses import dataclass, field, replace
 
-from tunecache.client.api import ApiClient, Batch, Fields
-from tunecache.client.entries import key_fields
-from tunecache.core.errors import ConnectionClosedError, GatewayError, TooLargeError
-from tunecache.core.keys import XLA, Key, KeyOrDigest, digest_of
-from tunecache.core.limits import MIB
-
-_MAX_MISSED = 1000
-_MAX_MISSED_BYTES = 2 * MIB
-_MAX_AGE_SECONDS = 30 * 24 * 3600
-
-# These are a kind, a device and a version. The last two are None if they are not known.
-Group = tuple[str, str | None, int | str | None]
+from tunecache.agent.usage_reports import Group, Report, UsedKey, group_of
+from tunecache.core.entries import Submission
+from tunecache.core.hlo_summary import summarize_hlo
+from tunecache.core.jobs import KernelOutcome
+from tunecache.core.keys import Key, KeyOrDigest, digest_of, with_default_version
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
-    """The usage of one period. The server counts each id once, so a report may be sent again."""
+class Use:
+    """What a job did with one key."""
 
-    id: str
-    started_at: float  # This is a monotonic time, since the wall clock may be corrected during a job.
-    hits: Counter[Group]
-    misses: Counter[Group]
-    missed_keys: Sequence[KeyOrDigest]
-    hits_known: bool
+    key: KeyOrDigest
+    outcome: KernelOutcome
+    entry: Submission | None = None  # The job ran with this. For XLA, it may be another variant of the key.
+    tuning_seconds: float | None = None  # This is the time that a hit saved, or that tuning took.
+    label: str | None = None  # This names a kernel whose key does not.
+    classic_hlo: str | None = None
+    at: float = field(default_factory=time.monotonic)
+
+    @property
+    def name(self) -> str:
+        return self.label or (self.key if isinstance(self.key, str) else summarize_hlo(self.key.hlo))
 
 
 class Usage:
@@ -40,46 +35,72 @@ class Usage:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        self._uses: dict[str, Use] = {}
         self.reused: set[str] = set()
         self.tuned: set[str] = set()
-        self._discarded: set[str] = set()
-        self._unreported_hits: dict[str, KeyOrDigest] = {}
-        self._unreported_misses: list[KeyOrDigest] = []
-        self._unnamed_misses = Counter[Group]()
+        self.unnamed_misses = 0
+        self._unreported_hits: dict[str, UsedKey] = {}
+        self._unreported_misses: list[UsedKey] = []
+        self._unreported_unnamed_misses = Counter[Group]()
         self._period_started_at = time.monotonic()
 
     @property
     def has_news(self) -> bool:
-        return bool(self._unreported_hits or self._unreported_misses or self._unnamed_misses)
+        return bool(self._unreported_hits or self._unreported_misses or self._unreported_unnamed_misses)
 
-    def add_hit(self, key: KeyOrDigest) -> None:
+    def uses(self) -> dict[str, Use]:
+        """Return a copy of the uses so far, by digest."""
+        with self._lock:
+            return dict(self._uses)
+
+    def add_hit(
+        self, key: KeyOrDigest, entry: Submission | None, tuning_seconds: float | None = None
+    ) -> None:
         digest = digest_of(key)
         with self._lock:
-            if not (digest in self.reused or digest in self.tuned or digest in self._discarded):
+            if digest not in self._uses:
+                self._uses[digest] = Use(key, "hit", entry, tuning_seconds)
                 self.reused.add(digest)
-                self._unreported_hits[digest] = key
+                self._unreported_hits[digest] = UsedKey(key, tuning_seconds)
 
-    def add_tuned(self, key: KeyOrDigest) -> None:
-        digest = digest_of(key)
+    def add_tuned(self, entry: Submission, tuning_seconds: float | None = None) -> None:
+        """Record a result that the job has found. A later call may supply its key, or the key's winner."""
+        digest = digest_of(entry.key)
         with self._lock:
+            if digest in self.tuned:
+                self._uses[digest] = replace(self._uses[digest], key=entry.key, entry=entry)
+                return
             self._forget_hit(digest)
-            if digest not in self.tuned:
-                self.tuned.add(digest)
-                self._unreported_misses.append(key)
+            self._uses[digest] = Use(entry.key, "tuned", entry, tuning_seconds)
+            self.tuned.add(digest)
+            self._unreported_misses.append(UsedKey(entry.key, tuning_seconds))
 
     def add_discarded(self, key: Key) -> None:
         """Record a key that was tuned without a result to share."""
         with self._lock:
             self._forget_hit(key.digest)
-            self._discarded.add(key.digest)
+            if key.digest not in self.tuned:
+                self._uses[key.digest] = Use(key, "tuned")
 
-    def add_refused_miss(self, miss: Key | Group) -> None:
-        """Record a miss that --frozen kept from being tuned. XLA does not name the key."""
+    def add_refused_miss(self, key: Key, *, label: str | None = None, classic_hlo: str | None = None) -> None:
+        """Record a miss that --frozen kept from being tuned."""
+        # A key without a version has no digest, so it gets that of a version which no entry has.
+        digest = digest_of(with_default_version(key, 0))
         with self._lock:
-            if isinstance(miss, Key):
-                self._unreported_misses.append(miss)
+            if digest in self._uses and self._uses[digest].outcome != "hit":
+                return
+            self._forget_hit(digest)
+            self._uses[digest] = Use(key, "missed", label=label, classic_hlo=classic_hlo)
+            if key.version is None:
+                self._unreported_unnamed_misses[group_of(key)] += 1
             else:
-                self._unnamed_misses[miss] += 1
+                self._unreported_misses.append(UsedKey(key, None))
+
+    def add_unnamed_miss(self, group: Group) -> None:
+        """Record a frozen compile that has failed for a kernel that is not known."""
+        with self._lock:
+            self.unnamed_misses += 1
+            self._unreported_unnamed_misses[group] += 1
 
     def _forget_hit(self, digest: str) -> None:
         self.reused.discard(digest)
@@ -91,56 +112,14 @@ class Usage:
             report = Report(
                 id=secrets.token_hex(16),
                 started_at=self._period_started_at,
-                hits=Counter(map(_group, self._unreported_hits.values())),
-                misses=Counter(map(_group, self._unreported_misses)) + self._unnamed_misses,
-                missed_keys=self._unreported_misses if list_missed else (),
+                hits=list(self._unreported_hits.values()),
+                misses=self._unreported_misses,
+                unnamed_misses=self._unreported_unnamed_misses,
                 hits_known=hits_known,
+                list_missed=list_missed,
             )
             self._unreported_hits = {}
             self._unreported_misses = []
-            self._unnamed_misses = Counter()
+            self._unreported_unnamed_misses = Counter()
             self._period_started_at = time.monotonic()
         return report
-
-
-def send(api: ApiClient, report: Report, *, labels: Mapping[str, str], warm: bool) -> None:
-    body = {
-        "id": report.id,
-        "warm": warm,
-        "hits_known": report.hits_known,
-        "counts": [
-            {
-                **dict(zip(("kind", "device", "version"), group, strict=True)),
-                "hits": report.hits[group],
-                "misses": report.misses[group],
-            }
-            for group in report.hits + report.misses
-        ],
-        "age_seconds": min(time.monotonic() - report.started_at, _MAX_AGE_SECONDS),
-        "labels": labels,
-    }
-    missed = _keys_to_list(report.missed_keys)
-    # The server counts each report id once, so a report that is too large cannot be split. It lists fewer
-    # keys instead, and keeps its full counts.
-    while True:
-        request = Batch(json.dumps({**body, "missed": missed}).encode(), 0, len(missed))
-        try:
-            api.report_usage(request)
-            return
-        except (TooLargeError, GatewayError, ConnectionClosedError) as error:
-            if not missed or (isinstance(error, GatewayError) and error.status != 413):
-                raise
-            if isinstance(error, ConnectionClosedError) and not request.is_worth_splitting:
-                raise
-            missed = missed[: len(missed) // 2]
-
-
-def _group(key: KeyOrDigest) -> Group:
-    return (key.kind, key.device, key.version) if isinstance(key, Key) else (XLA, None, None)
-
-
-def _keys_to_list(keys: Sequence[KeyOrDigest]) -> list[Fields]:
-    """Return as many missed keys as fit in a report. The server uses them to tell why they missed."""
-    listed = list(map(key_fields, keys[:_MAX_MISSED]))
-    sizes = accumulate(len(json.dumps(key)) for key in listed)
-    return [key for key, size in zip(listed, sizes, strict=True) if size <= _MAX_MISSED_BYTES]

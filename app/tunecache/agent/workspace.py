@@ -7,10 +7,11 @@ be from before an invalidation, so the dump only supplies keys and counts, and n
 
 import sys
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tunecache.agent.linked_directory import LinkedDirectory
+from tunecache.agent.totals import CompileTimes
 from tunecache.agent.usage import Usage
 from tunecache.core.entries import Submission
 from tunecache.core.errors import InvalidInputError
@@ -28,12 +29,14 @@ class XlaActivity:
     """What XLA has done in all of a job's processes."""
 
     usage: Usage = field(default_factory=Usage)
-    # These are the digests of results that XLA used, but neither found in a directory nor wrote there.
-    from_elsewhere: set[str] = field(default_factory=set)
+    # XLA used these results, but neither found them in a directory nor wrote them there.
+    from_elsewhere: dict[str, Submission] = field(default_factory=dict)
     invalid_files: set[str] = field(default_factory=set)
     # This is true if such results are normal: other ranks tune too, or XLA may not write to the directory.
     expects_other_sources: bool = False
     has_weaker_search: bool = False
+    compile_times: CompileTimes = field(default_factory=CompileTimes)
+    devices: dict[str, None] = field(default_factory=dict)  # These are the JAX plugin's readable names.
 
 
 class Workspace:
@@ -50,6 +53,7 @@ class Workspace:
         self._waiting_for_key: dict[str, float] = {}
         self.hits_known = False
         self.has_compiled = False
+        self.files_written = 0
 
     def watch_dump(self, dump: Path | None) -> None:
         """Read the keys from this file. It may be left over from an earlier job, until XLA rewrites it."""
@@ -83,8 +87,8 @@ class Workspace:
                 results[digest] = self._without_key[digest]
         for digest, result in results.items():
             self.has_compiled = True
-            usage.add_tuned(result.key)
-            self._activity.from_elsewhere.discard(digest)
+            usage.add_tuned(result)
+            self._activity.from_elsewhere.pop(digest, None)
         return list(results.values())
 
     def _read_dump(self, *, thorough: bool) -> list[Submission]:
@@ -106,6 +110,7 @@ class Workspace:
         """Return the new results that have a key, and set the others aside."""
         results = {}
         for name in self.directory.new_files(thorough=thorough):
+            self.files_written += 1
             submissions = _read(self.directory.path / name)[0]
             if not submissions:
                 self._activity.invalid_files.add(name)
@@ -119,11 +124,16 @@ class Workspace:
 
     def _count_dumped(self, digest: str, result: Submission) -> None:
         name = directory_path(digest, result.key)
-        if name in self.directory.linked and _has_config_of(self.directory.path / name, result):
-            self._activity.usage.add_hit(result.key)
-            self._activity.from_elsewhere.discard(digest)
+        pulled = _read(self.directory.path / name)[0] if name in self.directory.linked else None
+        if pulled is not None and all(_has_same_config(entry, result) for entry in pulled):
+            # The file has the entry as the server does, apart from a classic key. A dump's may differ.
+            entry = next(iter(pulled), result)
+            self._activity.usage.add_hit(
+                result.key, entry if isinstance(entry.key, Key) else replace(entry, key=result.key)
+            )
+            self._activity.from_elsewhere.pop(digest, None)
         elif name not in self._activity.invalid_files:
-            self._activity.from_elsewhere.add(digest)
+            self._activity.from_elsewhere[digest] = result
 
 
 def _signature(path: Path | None) -> tuple[int, int] | None:
@@ -133,17 +143,14 @@ def _signature(path: Path | None) -> tuple[int, int] | None:
         return None
 
 
-def _has_config_of(path: Path, dumped: Submission) -> bool:
+def _has_same_config(pulled: Submission, dumped: Submission) -> bool:
     """Return whether a pulled file has the dumped config. If it does not, XLA used another source."""
     from tunecache.kinds import registry
 
     if None in (dumped.result.text, dumped.result.binary):
         return True  # A result with unknown fields cannot be compared with one in the other encoding.
     config = registry.named(dumped.kind).config
-    return all(
-        pulled.result == dumped.result or config(pulled.result) == config(dumped.result)
-        for pulled in _read(path)[0]
-    )
+    return pulled.result == dumped.result or config(pulled.result) == config(dumped.result)
 
 
 def _read(path: Path) -> tuple[list[Submission], bool]:

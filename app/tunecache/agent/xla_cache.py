@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tunecache.agent import disk_space, environment, recovery, stores
+from tunecache.agent import disk_space, environment, recovery, slots, stores
 from tunecache.agent.messages import Messages
 from tunecache.agent.outbox import Job
 from tunecache.agent.remote import Remote
@@ -20,6 +20,7 @@ from tunecache.agent.workspace import Workspace, XlaActivity
 from tunecache.agent.xla_flags import DUMP_NAME
 from tunecache.client.files import read_whole
 from tunecache.core.entries import GPU_LABEL
+from tunecache.core.errors import InvalidInputError
 from tunecache.core.keys import Key
 from tunecache.plugins import entry_sets, xla_options
 from tunecache.plugins.job_config import JobConfig
@@ -42,7 +43,7 @@ class _Assignment:
     workspace: Workspace
     job: Job
     wanted: StoreFilter | None = None  # This is None for the command's own workspace.
-    kind: str = ""
+    request: "CompileRequest | None" = None  # This is the last one.
     process: object = None  # This is None once the process has ended, and the next one may take over.
     is_agreed: bool = False
     compiles: int = 0
@@ -50,6 +51,8 @@ class _Assignment:
     refresh_seconds: float = 0.0
     refresh_pause: float = 0.0
     is_tuning_until: float = 0.0
+    files_before_compile: int = 0
+    would_show_tuning: bool = False  # This is false if XLA may tune without writing a file.
 
 
 class XlaCache:
@@ -78,11 +81,17 @@ class XlaCache:
         self._assignments: list[_Assignment] = []
         self._folder_numbers = itertools.count()
         self._is_finished = False
+        self._unexplained_failures: list[tuple[_Assignment, str | None]] = []  # Each has its module's dump.
         self.failed_compiles = 0
 
     @property
     def active_workspaces(self) -> list[Workspace]:
         return [assigned.workspace for assigned in self._assignments if assigned.workspace.has_compiled]
+
+    @property
+    def toolchain(self) -> str | None:
+        """The toolchain that the JAX plugin has reported."""
+        return next(filter(None, (assigned.job.toolchain for assigned in list(self._assignments))), None)
 
     def add_command_workspace(self, workspace: Workspace) -> None:
         """Watch the directory that XLA_FLAGS names. It is not updated while the command runs."""
@@ -129,15 +138,42 @@ class XlaCache:
                     return self._plan(assigned, request)
         return {}
 
-    def end_compile(self, directory: str | None, *, missed: bool) -> None:
+    def end_compile(
+        self, directory: str | None, *, missed: bool, seconds: float | None, module_dump: str | None
+    ) -> None:
         with self._lock:
             self.failed_compiles += missed
             for assigned in self._assignments:
-                if str(assigned.workspace.directory.path) == directory:
-                    assigned.compiles -= 1
-                    if missed:
-                        device = next(iter(assigned.wanted.devices), None) if assigned.wanted else None
-                        self._activity.usage.add_refused_miss((assigned.kind, device, None))
+                if str(assigned.workspace.directory.path) != directory:
+                    continue
+                assigned.compiles -= 1
+                if missed:
+                    self._unexplained_failures.append((assigned, module_dump))
+                elif seconds is not None and assigned.would_show_tuning and not self._is_finished:
+                    self._collect(assigned, thorough=False)
+                    has_tuned = assigned.workspace.files_written > assigned.files_before_compile
+                    self._activity.compile_times.add(seconds, has_tuned=has_tuned)
+
+    def _name_missed_kernels(self) -> None:
+        """Count the kernels of each compile that has failed for a miss. The job does not wait for this."""
+        while self._unexplained_failures:
+            from tunecache.agent import xla_misses  # It loads the HLO parser.
+
+            assigned, module_dump = self._unexplained_failures.pop(0)
+            request = assigned.request
+            missed = []
+            if module_dump and request:
+                with suppress(OSError, InvalidInputError):
+                    missed = xla_misses.find(
+                        Path(module_dump), request.spec, assigned.workspace.directory.path
+                    )
+                slots.remove(Path(module_dump))
+            for kernel in missed:
+                self._activity.usage.add_refused_miss(
+                    kernel.key, label=kernel.name, classic_hlo=kernel.classic_hlo
+                )
+            if request and not missed:
+                self._activity.usage.add_unnamed_miss((request.kind, request.device, None))
 
     def end_process(self, process: object) -> None:
         with self._lock:
@@ -150,6 +186,7 @@ class XlaCache:
     def collect(self) -> None:
         """Queue the results that XLA has written since the last call."""
         with self._lock:
+            self._name_missed_kernels()
             for assigned in () if self._is_finished else self._assignments:
                 if assigned.process or assigned.wanted is None:
                     self._collect(assigned, thorough=False)
@@ -159,6 +196,7 @@ class XlaCache:
         with self._lock:
             self._stores.interrupted.clear()
             self._is_finished = True
+            self._name_missed_kernels()
             for assigned in self._assignments:
                 if assigned.process or assigned.wanted is None:
                     self._collect(assigned, thorough=True)
@@ -187,9 +225,7 @@ class XlaCache:
         labels = environment.with_labels(self._job.labels, {GPU_LABEL: request.model})
         job = replace(self._job, toolchain=request.wanted.toolchain, labels=labels, dump=None)
         recovery.record_job(folder, None if self._config.frozen else job)
-        self._assignments.append(
-            _Assignment(workspace, job, request.wanted, request.kind, is_agreed=is_agreed)
-        )
+        self._assignments.append(_Assignment(workspace, job, request.wanted, is_agreed=is_agreed))
         return self._assignments[-1]
 
     def _refresh(self, assigned: _Assignment, wanted: StoreFilter) -> None:
@@ -248,8 +284,12 @@ class XlaCache:
             dump = workspace.directory.path.parent / recovery.OUTPUTS_FOLDER / DUMP_NAME
         workspace.watch_dump(dump or request.flags.own_dump({}))
         workspace.has_compiled = True
+        assigned.request = request
         assigned.compiles += 1
+        assigned.files_before_compile = workspace.files_written
+        self._activity.devices[request.device_name] = None
         may_share = self._job.shares_xla_results and not (request.weaker_search or self._config.frozen)
+        assigned.would_show_tuning = (may_share and has_room) or self._config.frozen
         self._activity.expects_other_sources |= assigned.is_agreed or not (may_share and has_room)
         return {
             "directory": str(workspace.directory.path),

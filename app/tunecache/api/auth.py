@@ -64,6 +64,7 @@ def authorize(
     if role != "read" or (namespace_name is not None and not token.covers(namespace_name)):
         token.require(role, namespace_name)
     replica.rate_limiter.acquire(token)
+    replica.last_use.note(token)
     return token
 
 

@@ -26,7 +26,7 @@ _STATUS_DESCRIPTIONS = {
     403: "The token's role is too low, or it is for another namespace. If authentication is "
     "disabled, the request came from another site's page or was not addressed to "
     "localhost.",
-    404: "There is no such namespace, entry, snapshot, token or audit event.",
+    404: "There is no such namespace, entry, snapshot, job, token or audit event.",
     409: "`if_epoch`, `if_version` or `to` does not match the namespace's state, the "
     "token's name is taken, or the change cannot be undone. Nothing was changed.",
     410: "The snapshot has expired, or an entry that this read selects was invalidated or replaced.",
@@ -34,7 +34,7 @@ _STATUS_DESCRIPTIONS = {
     422: "The request is invalid. Nothing was changed.",
     429: "The token is over its rate limit. Retry after `Retry-After` seconds.",
     503: "The database is unavailable, or the server is overloaded. Retry after `Retry-After` seconds.",
-    507: "The write would exceed the namespace's quota. Nothing was stored.",
+    507: "The write would exceed the namespace's quota, or the limit on job records. Nothing was stored.",
 }
 
 log = logging.getLogger(__name__)

@@ -83,6 +83,12 @@ class ResultOut(BaseModel):
     )
 
 
+class TimedResultOut(ResultOut):
+    """A tuning result, with the time that it took to find."""
+
+    tuning_seconds: float | None = Field(None, description="This is present if the writer measured it.")
+
+
 class NamespaceOut(BaseModel):
     """A namespace, with its current version and epoch."""
 
@@ -113,7 +119,9 @@ class KeyFilters(Input):
     """Query parameters that filter by the parts of a key."""
 
     device: list[str] = Field(
-        [], description="Match any of these devices. A classic device string also matches its fingerprint."
+        [],
+        description="Match any of these devices or GPU models, such as `H100`. A classic device string also "
+        "matches its fingerprint.",
     )
     version: str | None = None
     kind: str | None = None

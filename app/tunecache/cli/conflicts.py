@@ -7,6 +7,7 @@ import click
 from tunecache.cli import options, output
 from tunecache.cli.output import one_line
 from tunecache.cli.render import collect_pages, device_name, format_config, format_provenance
+from tunecache.core import gpu_models
 from tunecache.core.errors import NotFoundError
 from tunecache.core.hlo_summary import summarize_hlo
 from tunecache.core.keys import check_digest
@@ -27,6 +28,12 @@ _ROW_WIDTHS = (0, 12)  # An empty first column indents the row.
     metavar="DIGEST ID",
     help="Make this config its key's winner. Requires an admin token.",
 )
+@click.option(
+    "--dismiss",
+    nargs=2,
+    metavar="DIGEST ID",
+    help="Delete this conflicting config, or each one if ID is `all`. Requires an admin token.",
+)
 @options.reason
 @options.yes
 @options.as_json
@@ -35,15 +42,23 @@ def conflicts(
     api: "ApiClient",
     limit: int | None,
     promote: tuple[str, str] | None,
+    dismiss: tuple[str, str] | None,
     reason: str | None,
     yes: bool,
     as_json: bool,
     **query: Any,
 ) -> None:
     """List the keys for which machines found different configs, or choose a key's winner."""
+    if (promote or dismiss) and (limit or any(value not in (None, ()) for value in query.values())):
+        raise click.UsageError(
+            f"--{'promote' if promote else 'dismiss'} names one config, so it takes no filter."
+        )
+    if promote and dismiss:
+        raise click.UsageError("Give either --promote or --dismiss.")
+    if dismiss:
+        _dismiss(api, check_digest(dismiss[0]), dismiss[1], reason, yes=yes, as_json=as_json)
+        return
     if promote:
-        if limit or any(value not in (None, ()) for value in query.values()):
-            raise click.UsageError("--promote names one config, so it takes no filter.")
         _promote(api, check_digest(promote[0]), promote[1], reason, yes=yes, as_json=as_json)
         return
     listed, device_names = collect_pages(
@@ -63,7 +78,8 @@ def conflicts(
 def _print_conflict(conflict: "ConflictJson", device_names: dict[str, str]) -> None:
     entry = conflict["entry"]
     if device := device_name(entry["device"], device_names):
-        output.echo(one_line(f"{entry['digest']}  {device}, {entry['kind']} version {entry['version']}"))
+        name = gpu_models.short_name(device)
+        output.echo(one_line(f"{entry['digest']}  {name}, {entry['kind']} version {entry['version']}"))
     else:
         output.echo(one_line(f"{entry['digest']}  (known by digest alone)"))
     if entry["hlo"]:
@@ -94,3 +110,15 @@ def _promote(
         output.print_json(entry)
     else:
         output.echo(f"The winner of {digest} is now {format_config(entry['kind'], entry)}")
+
+
+def _dismiss(
+    api: "ApiClient", digest: str, result_id: str, reason: str | None, *, yes: bool, as_json: bool
+) -> None:
+    which = "all conflicting configs" if result_id == "all" else f"the conflicting config {result_id}"
+    output.confirm(f"This permanently deletes {which} of {digest}. The winner stays.", yes=yes)
+    response = api.dismiss(digest, None if result_id == "all" else result_id, reason)
+    if as_json:
+        output.print_json(response)
+    else:
+        output.echo(f"Dismissed {output.pluralize(response['dismissed'], 'config', 'configs')} of {digest}.")

@@ -1,15 +1,21 @@
-"""Synthetic traffic for `tunecache demo`. It uses the real API, but no config was ever timed."""
+"""Synthetic traffic for `tunecache demo`. It uses the real API, but its configs and times are made up."""
 
+import hashlib
 import itertools
 import json
 import math
 import random
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from tunecache.client import entries
 from tunecache.client.api import ApiClient
+from tunecache.client.schemas import LookupResultJson
+from tunecache.core.entries import Result
+from tunecache.core.hlo_summary import summarize_hlo
 from tunecache.core.keys import Key
+from tunecache.kinds import registry
 
 _Machine = tuple[str, int | str]
 
@@ -18,9 +24,12 @@ _H100 = _GPU.format("9.0", 132, 1.98, 3352, 50, "9.10.0")
 _H100_NEW_DNN = _GPU.format("9.0", 132, 1.98, 3352, 50, "9.12.0")
 _A100 = _GPU.format("8.0", 108, 1.41, 2039, 40, "9.10.0")
 _L4 = _GPU.format("8.9", 58, 2.04, 300, 48, "9.10.0")
-_TRITON = ("NVIDIA H100 80GB HBM3", "3.9.0")  # The device and the version of the `triton` keys.
+_TRITON = (
+    "NVIDIA H100 80GB HBM3, 132 multiprocessors",
+    "3.9.0",
+)  # The device and the version of the `triton` keys.
 # Each type of machine has a device, a key version and a share of the jobs.
-_WARMED: dict[_Machine, int] = {(_H100, 45): 24, (_A100, 45): 12, _TRITON: 8}
+_WARMED: dict[_Machine, int] = {(_H100, 45): 24, (_A100, 45): 12, _TRITON: 16}
 _MACHINES = {**_WARMED, (_H100, 60): 1, (_H100_NEW_DNN, 45): 1, (_L4, 45): 1}
 _PROJECTS = ("llm-pretrain", "vision", "ranking", "speech")
 _KERNELS_PER_JOB = 20
@@ -38,6 +47,8 @@ class _Job:
     keys: list[Key]
     labels: dict[str, str]
     shares: bool  # Other jobs have read tokens, so their misses stay on the list of misses.
+    is_frozen: bool = False
+    group: str | None = None
 
 
 def _key(machine: _Machine, rows: int, inner: int, columns: int) -> Key:
@@ -78,18 +89,32 @@ class SyntheticTraffic:
             missed = round(self._random.uniform(0.5, 1.5) * usual * minutes)
             (machine,) = self._random.choices(list(_WARMED), list(_WARMED.values()))
             tuned = [self._new_key(machine) for _ in range(missed)]
-            counts = {"kind": tuned[0].kind, "device": machine[0], "version": machine[1], "misses": missed}
+            counts: dict[str, object] = {
+                "kind": tuned[0].kind,
+                "device": machine[0],
+                "version": machine[1],
+                "misses": missed,
+            }
+            hits = self._random.randint(300, 450) * minutes
+            if machine == _TRITON:
+                counts |= {"timed_hits": hits, "saved_seconds": round(hits * self._random.uniform(1, 4))}
+                counts["tuned"] = {key.digest: self._tuning_seconds(key) for key in tuned}
             self._api.report_usage(
                 {
                     "id": f"job-{next(self._job_numbers)}",
-                    "counts": [{**counts, "hits": self._random.randint(300, 450) * minutes}],
+                    "counts": [{**counts, "hits": hits}],
                     "missed": list(map(entries.key_fields, tuned)),
                     "age_seconds": age * 60,
                     "labels": self._labels(),
                 }
             )
-        for machine in [*_MACHINES, *[(_H100, 45)] * 20]:
+        usual_machines: list[_Machine] = [(_H100, 45), _TRITON]
+        for machine in [*_MACHINES, *usual_machines * 10]:
             self._run(self._job(machine))
+        self._run(replace(self._job((_L4, 45)), is_frozen=True))
+        training = replace(self._job(_TRITON), group="training")
+        for rank in range(8):
+            self._run(replace(training, labels=training.labels | {"host": f"gpu-{rank}"}))
         self._write([self._new_key((_A100, 45)) for _ in range(12)], {"host": "gpu-17", "synthetic": "true"})
         self._api.invalidate({"labels": {"host": "gpu-17"}, "reason": "demo: this host was throttling"})
 
@@ -113,18 +138,78 @@ class SyntheticTraffic:
 
     def _run(self, job: _Job) -> None:
         response = self._api.lookup({"keys": list(map(entries.key_fields, job.keys)), "labels": job.labels})
-        tuned = [
-            key
-            for key, lookup in zip(job.keys, response["results"], strict=True)
-            if lookup["status"] == "miss"
-        ]
+        lookups = dict(zip(job.keys, response["results"], strict=True))
+        tuned = [key for key, lookup in lookups.items() if lookup["status"] == "miss"]
         if job.shares:
             if self._random.random() < 0.3:
                 tuned.append(job.keys[0])  # Now and then a job tunes a key again, and finds another config.
             self._write(tuned, job.labels)
+        self._report(job, [self._kernel(job, key, lookup) for key, lookup in lookups.items()])
+
+    def _kernel(self, job: _Job, key: Key, lookup: LookupResultJson) -> dict[str, Any]:
+        fields = {
+            **entries.key_fields(key),
+            "digest": key.digest,
+            "kernel_id": hashlib.sha256(key.hlo.encode()).hexdigest()[:16],
+            "name": summarize_hlo(key.hlo),
+        }
+        if lookup["status"] == "hit":
+            config = registry.config_text(key.kind, Result(lookup["result"], None))
+            return fields | {
+                "outcome": "hit",
+                "config": config,
+                "tuning_seconds": lookup.get("tuning_seconds"),
+            }
+        if job.is_frozen:
+            return fields | {"outcome": "missed"}
+        upload = "stored" if job.shares else "read_only"
+        return fields | {"outcome": "tuned", "upload": upload, "tuning_seconds": self._tuning_seconds(key)}
+
+    def _report(self, job: _Job, kernels: list[dict[str, Any]]) -> None:
+        hits = [kernel for kernel in kernels if kernel["outcome"] == "hit"]
+        tuned = [kernel for kernel in kernels if kernel["outcome"] == "tuned"]
+        counts = {
+            "hits": len(hits),
+            "misses": len(kernels) - len(hits),
+            "tuned": len(tuned),
+            "shared": len(tuned) if job.shares else 0,
+            "timed_hits": sum(kernel["tuning_seconds"] is not None for kernel in hits),
+            "saved_seconds": sum(kernel["tuning_seconds"] or 0 for kernel in hits),
+            "tuning_seconds": sum(kernel["tuning_seconds"] or 0 for kernel in tuned),
+        }
+        description = {
+            "program": "python",
+            "labels": job.labels,
+            "devices": [job.keys[0].device],
+            "options": ["frozen"] if job.is_frozen else [],
+        }
+        self._api.report_job(
+            {
+                "rank_id": f"job-{next(self._job_numbers)}",
+                "group": job.group,
+                "number": 1,
+                "age_seconds": self._random.uniform(60, 1800),
+                "ended": True,
+                "exit_status": 1 if job.is_frozen else 0,
+                "description": description,
+                "counts": counts,
+                "kernels": kernels,
+            }
+        )
+
+    def _tuning_seconds(self, key: Key) -> float | None:
+        """Make up a time that stays the same for a key. XLA's kernels have none, as in a real fleet."""
+        return round(random.Random(key.digest).uniform(0.5, 5), 1) if key.kind == "triton" else None
 
     def _write(self, keys: list[Key], labels: dict[str, str]) -> None:
-        results = [{**entries.key_fields(key), "result": self._result(key.kind)} for key in keys]
+        results = [
+            {
+                **entries.key_fields(key),
+                "result": self._result(key.kind),
+                "tuning_seconds": self._tuning_seconds(key),
+            }
+            for key in keys
+        ]
         entries.write(self._api, results, {"labels": labels})
 
     def _result(self, kind: str) -> str:

@@ -12,6 +12,7 @@ from tunecache.core.validation import parse_labels
 
 if TYPE_CHECKING:
     from tunecache.client.api import ApiClient
+    from tunecache.client.schemas import InvalidationJson
 
 _VERSION = click.IntRange(1, MAX_VERSION)
 _UNDO = "For 7 days, `tunecache undo` can bring them back."
@@ -97,15 +98,16 @@ def invalidate(
     body = {name: value for name, value in fields.items() if value is not None}
     where = f"in namespace {api.namespace}"
     response = api.invalidate({**body, "dry_run": True})
-    if not dry_run and (yes or response["invalidated"]):
+    if not dry_run and (yes or response["invalidated"] or response.get("conflicts")):
         expected = response["invalidated"]
-        output.confirm(f"This invalidates {pluralize(expected)} {where} at {api.url}.", yes=yes)
+        also = f" It deletes {_conflicts(response)}." if response.get("conflicts") else ""
+        output.confirm(f"This invalidates {pluralize(expected)} {where} at {api.url}.{also}", yes=yes)
         retries_before = api.retries
         try:
             # The flag is sent only when it is needed, since it would make a retry record a second change.
             response = (
                 api.invalidate(body)
-                if expected
+                if expected or also
                 else with_optional_field(api.invalidate, body, "record_if_empty")
             )
         except UnavailableError as error:
@@ -125,9 +127,11 @@ def invalidate(
     output.echo(
         f"{'Would invalidate' if dry_run else 'Invalidated'} {pluralize(response['invalidated'])} {where}."
     )
+    if response.get("conflicts"):
+        output.echo(f"{'Would delete' if dry_run else 'Deleted'} {_conflicts(response)}.")
     if response["invalidated"] and not dry_run:
         output.note(_UNDO)
-    elif not (dry_run or yes):
+    elif not (dry_run or yes or response.get("conflicts")):
         output.note("To refuse the matching results of jobs that are running now, repeat this with --yes.")
     elif not dry_run:
         output.note("Jobs that are running now will not share the results that this may match.")
@@ -138,3 +142,7 @@ def invalidate(
             else "whose device and version are unknown. Add --include-digest-only to invalidate them."
         )
         output.note(f"Kept {pluralize(response['digest_only_kept'])} known by digest alone, {why}")
+
+
+def _conflicts(response: "InvalidationJson") -> str:
+    return f"{pluralize(response['conflicts'], 'conflicting config', 'conflicting configs')} of other entries"

@@ -8,16 +8,22 @@ import click
 
 from tunecache.cli import onednn, options, output
 from tunecache.cli.output import one_line
-from tunecache.cli.render import device_name, format_config, format_provenance, format_result
+from tunecache.cli.render import device_name, format_config, format_provenance, format_result, kernel_name
+from tunecache.core import gpu_models
 from tunecache.core.errors import InvalidInputError, NotFoundError
 from tunecache.core.keys import Key, check_digest
 
 if TYPE_CHECKING:
     from tunecache.client.api import ApiClient
-    from tunecache.client.schemas import ConflictingResultJson, EntryJson, EntryLinksJson, StoredResult
+    from tunecache.client.schemas import (
+        ConflictingResultJson,
+        EntriesPage,
+        EntryJson,
+        EntryLinksJson,
+        StoredResult,
+    )
 
-# The widths are fixed, since `ls` prints each page as it arrives.
-_LS_WIDTHS = (43, 17, 16, 19)
+_LS_HEADINGS = ("DIGEST", "KIND", "VERSION", "WRITTEN (UTC)", "DEVICE", "KERNEL")
 _SHOW_HEADING_WIDTHS = (9,)
 
 
@@ -28,26 +34,37 @@ _SHOW_HEADING_WIDTHS = (9,)
 @options.with_api
 def ls(api: "ApiClient", limit: int | None, as_json: bool, **query: Any) -> None:
     """List entries, oldest first."""
-    entries = _entries_with_devices(api, query, limit)
+    from tunecache.client.pagination import pages
+
     if as_json:
+        entries = _entries_with_devices(api, query, limit)
         output.print_json({"entries": [{**entry, "device_name": device} for entry, device in entries]})
         return
-    count = 0
-    for count, (entry, device) in enumerate(entries, 1):
-        if count == 1:
-            output.echo(
-                output.format_row(("DIGEST", "KIND", "VERSION", "WRITTEN (UTC)", "DEVICE"), _LS_WIDTHS)
-            )
-        cells = (
-            entry["digest"],
-            entry["kind"],
-            str(entry["version"] or "-"),
-            output.format_time(entry["created_at"]),
-            device or "(known by digest alone)",
-        )
-        output.echo(output.format_row(list(map(one_line, cells)), _LS_WIDTHS))
-    if not count:
+    widths: list[int] = []
+    for page in pages(api.list_entries, lambda page: page["entries"], query, limit):
+        output.note_if_absent(api.namespace, page)
+        rows = [_ls_row(entry, page) for entry in page["entries"]]
+        if rows and not widths:
+            # Each page is printed as it arrives, so the first one sets the widths.
+            rows.insert(0, list(_LS_HEADINGS))
+            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            output.echo(output.format_row(row, widths))
+    if not widths:
         output.note(f"No entries{' match' if any(query.values()) else ''} in namespace {api.namespace}.")
+
+
+def _ls_row(entry: "EntryJson", page: "EntriesPage") -> list[str]:
+    device = device_name(entry["device"], page["device_names"])
+    cells = (
+        entry["digest"],
+        entry["kind"],
+        str(entry["version"] or "-"),
+        output.format_time(entry["created_at"]),
+        gpu_models.short_name(device) if device else "(known by digest alone)",
+        kernel_name(entry["hlo"], page.get("classic_hlos", {})) if entry["hlo"] else "-",
+    )
+    return list(map(one_line, cells))
 
 
 # A digest may start with a dash.
@@ -98,16 +115,16 @@ def _entry_rows(
     conflicting: list["ConflictingResultJson"],
     links: "EntryLinksJson",
 ) -> list[tuple[str, str]]:
-    from tunecache.kinds.registry import shows_config_only
-
     rows = [("digest", entry["digest"]), ("kind", entry["kind"])]
     if entry["device"] is None:
         rows.append(("key", "known by digest alone, until a results file with its key is pushed"))
     else:
         alias = "" if readable_device == entry["device"] else f" ({readable_device})"
+        if model := gpu_models.model_of(readable_device or ""):
+            rows.append(("gpu", model))
         rows += [("device", entry["device"] + alias), ("version", str(entry["version"]))]
-    if shows_config_only(entry["kind"]):
-        rows.append(("config", format_config(entry["kind"], entry)))
+    if (config := format_config(entry["kind"], entry)) != format_result(entry):
+        rows.append(("config", config))
     results: list[tuple[str, StoredResult]] = [("result", entry)]
     results += [("conflict", result) for result in conflicting]
     for heading, result in results:

@@ -17,7 +17,7 @@ _MODULES = {
     **dict.fromkeys(("ls", "show"), "listing"),
     **dict.fromkeys(("bump", "invalidate"), "invalidation"),
     **{name: name for name in ("run", "doctor", "push", "pull", "check", "undo")},
-    **{name: name for name in ("misses", "conflicts", "audit", "demo")},
+    **{name: name for name in ("jobs", "misses", "conflicts", "audit", "demo")},
     "explain": "explanations",
     "key": "keys",
     "stats": "statistics",

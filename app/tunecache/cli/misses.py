@@ -1,20 +1,19 @@
 """The `misses` command."""
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tunecache.cli import options, output
 from tunecache.cli.output import one_line, pluralize
-from tunecache.cli.render import collect_pages, device_name
-from tunecache.core.differences import differences
+from tunecache.cli.render import collect_pages, device_name, stored_instead
+from tunecache.core import gpu_models
+from tunecache.core.durations import format_duration
 from tunecache.core.hlo_summary import summarize_hlo
 from tunecache.core.statistics import EXPLANATIONS, REASONS
 
 if TYPE_CHECKING:
     from tunecache.client.api import ApiClient
-    from tunecache.client.schemas import KeySummary
 
 
 @click.command()
@@ -22,8 +21,9 @@ if TYPE_CHECKING:
     "--reason", type=click.Choice(REASONS, case_sensitive=False), help="Select misses with this reason."
 )
 @options.key_filters
+@options.single("--label", metavar="NAME=VALUE", help="Count only the misses with this label.")
 @options.single(
-    "--since", type=options.parse_time, metavar="TIME", help="Select keys that have missed since this time."
+    "--since", type=options.parse_time, metavar="TIME", help="Count only the misses since this time."
 )
 @click.option(
     "--limit",
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 @options.as_json
 @options.with_api
 def misses(api: "ApiClient", limit: int, as_json: bool, **query: Any) -> None:
-    """List the keys that have missed most often and are still not stored."""
+    """List the keys that missed and are still not stored, the most costly and frequent first."""
     listed, device_names = collect_pages(
         api.namespace, api.list_misses, lambda page: page["misses"], query, limit
     )
@@ -48,19 +48,17 @@ def misses(api: "ApiClient", limit: int, as_json: bool, **query: Any) -> None:
         output.note(f"No {matching}misses recorded in namespace {api.namespace}.")
     for miss in listed:
         reason = EXPLANATIONS.get(miss["reason"], miss["reason"])
-        output.echo(f"{miss['digest']}  {pluralize(miss['count'], 'miss', 'misses')}: {reason}")
-        if miss["hlo"]:
-            output.echo(one_line(f"  {summarize_hlo(miss['hlo'])}"))
-        requested = _device_and_version(miss, device_names)
-        if miss["device"]:
-            output.echo(one_line(f"  requested for {requested[0]}, {miss['kind']} version {requested[1]}"))
-        for difference in (
-            differences(requested, _device_and_version(miss["nearest"], device_names))
-            if miss["nearest"]
-            else ()
-        ):
-            output.echo(one_line(f"  was stored for {difference.stored}, not {difference.wanted}"))
-
-
-def _device_and_version(key: "KeySummary", device_names: Mapping[str, str]) -> tuple[str, str]:
-    return device_name(key["device"], device_names) or "", str(key["version"] or "")
+        seconds = miss.get("tuning_seconds")
+        cost = f", {format_duration(seconds)} of tuning" if seconds else ""
+        output.echo(f"{miss['digest']}  {pluralize(miss['count'], 'miss', 'misses')}{cost}: {reason}")
+        lines = []
+        if hlo := miss.get("classic_hlo") or miss["hlo"]:
+            lines.append(summarize_hlo(hlo))
+        if device := device_name(miss["device"], device_names):
+            lines.append(
+                f"requested for {gpu_models.short_name(device)}, {miss['kind']} version {miss['version']}"
+            )
+        if miss["nearest"]:
+            lines += stored_instead(miss["device"], miss["version"], miss["nearest"], device_names)
+        for line in lines:
+            output.echo(one_line(f"  {line}"))

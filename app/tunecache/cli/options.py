@@ -120,7 +120,7 @@ def key_filters(command: Command) -> Command:
         click.option(
             "--device",
             multiple=True,
-            help="Select this device. A classic device name also matches its fingerprint.",
+            help="Select this device, or this GPU model, such as H100 or A100-80GB.",
         ),
         single("--version", help="Select this key version."),
         single("--kind", help="Select this kind, such as xla or triton."),

@@ -4,10 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tunecache.cli import output
+from tunecache.core.differences import from_nearest
+from tunecache.core.durations import format_duration
 from tunecache.core.entries import Result
+from tunecache.core.hlo_summary import summarize_hlo
 
 if TYPE_CHECKING:
-    from tunecache.client.schemas import NamespacePage, ResultFields, StoredResult
+    from tunecache.client.schemas import KeySummary, NamespacePage, ResultFields, StoredResult
 
 P = TypeVar("P", bound="NamespacePage")
 T = TypeVar("T")
@@ -37,6 +40,21 @@ def device_name(device: str | None, device_names: Mapping[str, str]) -> str | No
     return device_names.get(device, device) if device else device
 
 
+def stored_instead(
+    device: str | None, version: object, nearest: "KeySummary", device_names: Mapping[str, str]
+) -> list[str]:
+    """Say how the nearest entry differed from a key that missed."""
+    gone = "" if nearest.get("valid", True) else ", until it was invalidated"
+    return [
+        f"was stored for {difference.stored}, not {difference.wanted}{gone}"
+        for difference in from_nearest((device, version), nearest, device_names)
+    ]
+
+
+def kernel_name(hlo: str, classic_hlos: Mapping[str, str]) -> str:
+    return summarize_hlo(classic_hlos.get(hlo, hlo))
+
+
 def format_result(fields: "ResultFields") -> str:
     text = fields.get("result") or f"binary, in base64: {fields['result_base64']}"
     return " ".join(line.strip() for line in text.split("\n"))  # JSON may be laid out on many lines.
@@ -55,4 +73,6 @@ def format_config(kind: str, fields: "ResultFields") -> str:
 def format_provenance(stored: "StoredResult") -> str:
     """Return who wrote a result, when, and with which labels."""
     labels = "".join(f", {name}={value}" for name, value in stored["labels"].items())
-    return f"by {stored['writer']} at {output.format_time(stored['created_at'])} UTC{labels}"
+    seconds = stored.get("tuning_seconds")
+    tuned = "" if seconds is None else f", tuned in {format_duration(seconds)}"
+    return f"by {stored['writer']} at {output.format_time(stored['created_at'])} UTC{tuned}{labels}"

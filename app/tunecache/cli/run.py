@@ -4,6 +4,7 @@ import gc
 import json
 import os
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,25 +15,22 @@ from tunecache.core.errors import TunecacheError
 from tunecache.core.validation import check_toolchain, parse_labels
 
 if TYPE_CHECKING:
-    from tunecache.runner.session import Outcome
+    from tunecache.runner.session import RunSession
 
 # `env` and `timeout` use the same statuses, to tell their own failures from the command's.
 _CACHE_FAILURE = 125
 _CANNOT_RUN = 126
 _NOT_FOUND = 127
 
-_STATUS_TEXTS = {
-    "shared": " but not shared",
-    "waiting": ", to be shared on a later run with the same URL and token",
-    "outdated": " but not shared, since entries were invalidated meanwhile",
-    "read-only": "",
-    "frozen": ", which --frozen forbids",
-}
-
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-@click.option("--device", "devices", multiple=True, help="Fetch only this device's entries.")
+@click.option(
+    "--device",
+    "devices",
+    multiple=True,
+    help="Fetch only this device's entries. It may be a model, such as H100.",
+)
 @click.option(
     "--toolchain",
     metavar="TAG",
@@ -47,7 +45,21 @@ _STATUS_TEXTS = {
 @options.snapshot
 @click.option("--frozen", is_flag=True, help="Share nothing, and fail on any miss.")
 @click.option(
-    "--strict", is_flag=True, help="Fail if the cache cannot be used. --snapshot and --frozen imply this."
+    "--write-lock",
+    type=options.parse_path,
+    metavar="FILE",
+    help="If the command succeeds, write the entries that it used to this lock file.",
+)
+@click.option(
+    "--locked",
+    type=options.parse_path,
+    metavar="FILE",
+    help="Use only this lock file's entries, contact no server, and fail on any miss.",
+)
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="Fail if the cache cannot be used. --snapshot, --frozen and the lock options imply this.",
 )
 @click.option("--offline", is_flag=True, help="Use the local copy as it is, without contacting the server.")
 @click.option(
@@ -63,17 +75,20 @@ _STATUS_TEXTS = {
 )
 @options.as_json
 @options.server_options
-def run(command: tuple[str, ...], label: tuple[str, ...], as_json: bool, **values: Any) -> None:
+def run(
+    command: tuple[str, ...],
+    label: tuple[str, ...],
+    write_lock: Path | None,
+    locked: Path | None,
+    as_json: bool,
+    **values: Any,
+) -> None:
     """Run COMMAND with the cached results, and share what it tunes.
 
     If the cache fails, this prints a warning and runs the command anyway. It exits with the command's status.
     """
     gc.disable()  # What is created before the command starts lives until exit.
-    if values["offline"] and values["snapshot"] is not None:
-        raise click.UsageError("--snapshot needs the server, so it cannot go with --offline.")
-    if values["frozen"] and values["warm"]:
-        raise click.UsageError("--frozen shares nothing, so it cannot --warm the cache.")
-    values["strict"] |= values["frozen"] or values["snapshot"] is not None
+    values = _with_implied_options(values, write_lock, locked)
     try:
         values |= {"labels": parse_labels(label), "toolchain": check_toolchain(values["toolchain"])}
     except TunecacheError as error:
@@ -87,8 +102,11 @@ def run(command: tuple[str, ...], label: tuple[str, ...], as_json: bool, **value
         # The detection runs in a subprocess while the remaining modules are imported.
         wait_for_detection = detection.detect(command, os.environ, values["timeout"])
         from tunecache.plugins.job_config import JobConfig
+        from tunecache.runner import locking
         from tunecache.runner.session import RunSession
 
+        if write_lock:
+            locking.check_target(write_lock)
         session = RunSession(command, wait_for_detection(), JobConfig(**values), _log)
         variables = session.prepare()
     except Exception as error:  # Not even a bug in tunecache may fail a build.
@@ -105,17 +123,62 @@ def run(command: tuple[str, ...], label: tuple[str, ...], as_json: bool, **value
         _log(f"cannot run {command[0]}: {getattr(error, 'strerror', error)}.")
         raise SystemExit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN) from None
 
-    failed = False
+    if session:
+        status = _finish(session, status, write_lock, strict=values["strict"], as_json=as_json)
+    process.exit_with_status(status)
+
+
+def _with_implied_options(
+    values: dict[str, Any], write_lock: Path | None, locked: Path | None
+) -> dict[str, Any]:
+    """Refuse options that exclude each other, and return the fields of the job's config."""
+    has_snapshot = values["snapshot"] is not None
+    if has_snapshot and (locked or values["offline"]):
+        raise click.UsageError(
+            f"--snapshot needs the server, so it cannot go with {'--locked' if locked else '--offline'}."
+        )
+    if values["warm"] and (locked or values["frozen"]):
+        raise click.UsageError(
+            f"{'--locked' if locked else '--frozen'} shares nothing, so it cannot --warm the cache."
+        )
+    if write_lock and values["offline"] and not locked:
+        raise click.UsageError("--write-lock needs the server or --locked, so it cannot go with --offline.")
+    if locked:
+        values = values | {"locked": str(locked.absolute()), "frozen": True, "offline": True}
+    strict = values["strict"] or values["frozen"] or has_snapshot or write_lock is not None
+    return values | {"strict": strict, "writes_lock": write_lock is not None}
+
+
+def _finish(
+    session: "RunSession", status: int, write_lock: Path | None, *, strict: bool, as_json: bool
+) -> int:
+    """End the job after the command has exited with `status`, and return the status of the run."""
+    from tunecache.runner import summary
+
+    outcome = None
     try:
-        if session:
-            outcome = session.finish(command_succeeded=status == 0)
-            _report(outcome, as_json=as_json)
-            failed = outcome.failed
-            if outcome.stopped_by_plugin and status > 0:
-                status = _CACHE_FAILURE
+        outcome = session.finish(command_succeeded=status == 0)
+        if (outcome.failed and status == 0) or (outcome.stopped_by_plugin and status > 0):
+            status = _CACHE_FAILURE
+        if write_lock and status == 0:
+            session.write_lock(write_lock, outcome)
+        elif write_lock:
+            _log(f"the run has failed, so {write_lock} is not written.")
     except (Exception, KeyboardInterrupt) as error:
-        failed = _report_failure(error, "New results may not have been shared.", strict=values["strict"])
-    process.exit_with_status(_CACHE_FAILURE if failed and status == 0 else status)
+        if _report_failure(error, "New results may not have been shared.", strict=strict) and status == 0:
+            status = _CACHE_FAILURE
+    if outcome:
+        with suppress(Exception, KeyboardInterrupt):  # Reporting never fails a job.
+            report = session.report_end(outcome, status if status >= 0 else 128 - status)
+            for line in summary.lines_for_misses(report):
+                _log(line)
+            if as_json:
+                _log(json.dumps(summary.to_json(report)), prefix="")
+            else:
+                for line in summary.to_lines(report):
+                    _log(line)
+            summary.add_to_github_summary(report, os.environ)
+    return status
 
 
 def _log(text: str, prefix: str = "tunecache: ") -> None:
@@ -131,34 +194,3 @@ def _report_failure(error: BaseException, consequence: str, *, strict: bool) -> 
     cause = describe(error)
     _log(f"error: {cause}" if strict else f"warning: {cause} {consequence}")
     return strict
-
-
-def _report(run_outcome: "Outcome", *, as_json: bool) -> None:
-    summary = run_outcome.summary
-    if as_json:
-        counts = {"reused": summary.reused, "tuned": summary.tuned, "shared": summary.shared}
-        unshared = {"unshared_seconds": round(sum(run_outcome.unshared_seconds.values()), 3)}
-        _log(json.dumps(counts | unshared if run_outcome.unshared_seconds else counts), prefix="")
-        return
-    if unshared_seconds := run_outcome.unshared_seconds:
-        slowest = max(unshared_seconds, key=unshared_seconds.__getitem__)
-        _log(
-            f"{sum(unshared_seconds.values()):.1f} s went to tuning that cannot be shared, "
-            f"most of all to {slowest}."
-        )
-    reused = "reuse unknown (no dump from XLA)" if summary.reused is None else f"{summary.reused} reused"
-    if summary.tuned == 0:
-        outcome = ""
-    elif summary.shared == summary.tuned:
-        outcome = " and shared"
-    elif summary.shared and summary.status == "shared":
-        outcome = f", {summary.shared} of them shared"
-    elif summary.shared and summary.status == "outdated":
-        outcome = (
-            f", {summary.shared} of them shared, since entries like the others were invalidated meanwhile"
-        )
-    elif summary.shared and summary.status == "waiting":
-        outcome = f", {summary.shared} of them shared, and the others{_STATUS_TEXTS['waiting'][1:]}"
-    else:
-        outcome = _STATUS_TEXTS[summary.status]
-    _log(f"{reused}, {summary.tuned} tuned{outcome}")

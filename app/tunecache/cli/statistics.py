@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tunecache.cli import options, output
-from tunecache.core.statistics import EXPLANATIONS
+from tunecache.core import gpu_models
+from tunecache.core.durations import format_duration
+from tunecache.core.statistics import EXPLANATIONS, format_rate
 
 if TYPE_CHECKING:
     from tunecache.client.api import ApiClient
@@ -37,7 +39,7 @@ _SUMMARY_HEADING_WIDTHS = (9,)
 @options.as_json
 @options.with_api
 def stats(api: "ApiClient", as_json: bool, **query: Any) -> None:
-    """Show the hit rate, and why keys missed."""
+    """Show the hit rate, the time saved, and why keys missed."""
     by_kind = not (as_json or query["group_by"] or query["label"])  # Labels cannot be split further.
     statistics = api.get_statistics(query | {"group_by": "kind"} if by_kind else query)
     output.note_if_absent(api.namespace, statistics)
@@ -63,14 +65,22 @@ def stats(api: "ApiClient", as_json: bool, **query: Any) -> None:
 def _print_groups(statistics: "Statistics") -> None:
     groups = statistics["groups"]
     columns = sorted(groups[0]["group"], key=lambda column: column == "device")  # The widest goes last.
-    rows = [
-        [*_count_cells(group), *(_group_name(group["group"][column], statistics) for column in columns)]
-        for group in groups
-    ]
+    headings = [*_HEADINGS, "SAVED"] if _has_timed_hits(statistics) else _HEADINGS
+    rows = []
+    for group in groups:
+        saved = format_duration(group["saved_seconds"]) if _has_timed_hits(group) else "-"
+        numbers = [*_count_cells(group), saved][: len(headings)]
+        rows.append(
+            [*numbers, *(_group_name(column, group["group"][column], statistics) for column in columns)]
+        )
     output.echo("")
-    output.print_table([*_HEADINGS, *map(str.upper, columns)], rows, right_aligned=len(_HEADINGS))
+    output.print_table([*headings, *map(str.upper, columns)], rows, right_aligned=len(headings))
     if statistics["more_groups"]:
         output.note(f"Only the {len(groups)} groups with the most lookups are shown.")
+
+
+def _has_timed_hits(counts: "CountsJson") -> bool:
+    return counts.get("untimed_hits", counts["hits"]) < counts["hits"]
 
 
 def _format_minute(timestamp: str) -> str:
@@ -92,6 +102,10 @@ def _summary_rows(statistics: "Statistics") -> list[tuple[str, str]]:
     rows = [("hit rate", rate), ("hits", hits), ("misses", misses)]
     by_count = sorted(statistics["reasons"].items(), key=lambda pair: -pair[1])
     rows += [("", f"  {count:,} {EXPLANATIONS.get(name, name)}") for name, count in by_count if count]
+    if _has_timed_hits(statistics):
+        untimed = statistics["untimed_hits"]
+        rest = f", and {untimed:,} hits have no measured time" if untimed else ""
+        rows.append(("saved", f"{format_duration(statistics['saved_seconds'])} of tuning{rest}"))
     rows += [("writes", writes), ("conflicts", conflicts)]
     if refused := statistics["refused"]:
         rows.append(("refused", f"{refused:,} entries, over the quota"))
@@ -110,10 +124,14 @@ def _summary_rows(statistics: "Statistics") -> list[tuple[str, str]]:
 
 
 def _count_cells(counts: "CountsJson") -> list[str]:
-    rate = "-" if counts["hit_rate"] is None else f"{counts['hit_rate']:.1%}"
+    rate = "-" if counts["hit_rate"] is None else format_rate(counts["hit_rate"])
     numbers = (counts["hits"], counts["misses"], counts["writes"], counts["conflicts"])
     return [rate, *(f"{number:,}" for number in numbers)]
 
 
-def _group_name(value: int | str | None, statistics: "Statistics") -> str:
-    return "(unknown)" if value is None else statistics["device_names"].get(str(value), str(value))
+def _group_name(column: str, value: int | str | None, statistics: "Statistics") -> str:
+    if value is None:
+        return "(unknown)"
+    if column != "device":
+        return str(value)
+    return gpu_models.with_model(statistics["device_names"].get(str(value), str(value)))

@@ -99,7 +99,16 @@ def list_tokens(api: "ApiClient", as_json: bool) -> None:
         output.note("There are no tokens. `tunecache token create NAME` creates one.")
     else:
         output.print_table(
-            ("NAME", "ROLE", "NAMESPACE", "STATE", "MADE BY", "MADE (UTC)", "EXPIRES (UTC)"),
+            (
+                "NAME",
+                "ROLE",
+                "NAMESPACE",
+                "STATE",
+                "MADE BY",
+                "MADE (UTC)",
+                "EXPIRES (UTC)",
+                "LAST USED (UTC)",
+            ),
             [
                 [
                     listed["name"],
@@ -109,6 +118,7 @@ def list_tokens(api: "ApiClient", as_json: bool) -> None:
                     listed["created_by"],
                     output.format_time(listed["created_at"]),
                     output.format_time(listed["expires_at"]) if listed["expires_at"] else "never",
+                    output.format_time(listed.get("last_used_at") or "-"),
                 ]
                 for listed in response["tokens"]
             ],

@@ -6,6 +6,7 @@ import click
 
 from tunecache.cli import options, output
 from tunecache.cli.output import pluralize
+from tunecache.core import gpu_models
 
 if TYPE_CHECKING:
     from tunecache.client.api import ApiClient
@@ -69,7 +70,7 @@ def _plan(outcome: "UndoJson", url: str) -> str:
         f"{pluralize(outcome['restored'])} will come back{':' if outcome['groups'] else '.'}",
     ]
     for group in outcome["groups"]:
-        device = device_name(group["device"], outcome["device_names"])
+        device = gpu_models.with_model(device_name(group["device"], outcome["device_names"]) or "")
         key = f"{device}, {group['kind']} version {group['version']}" if device else "known by digest alone"
         lines.append(f"{group['entries']:>9,}  {output.one_line(key)}")
     if others := outcome["restored"] - sum(group["entries"] for group in outcome["groups"]):

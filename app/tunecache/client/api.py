@@ -129,6 +129,10 @@ class ApiClient:
         body = {"digest": digest, "id": result_id, "reason": reason}
         return self._post(schemas.EntryJson, self._path("promote"), body, slow=True)
 
+    def dismiss(self, digest: str, result_id: str | None, reason: str | None) -> schemas.DismissedConflicts:
+        body = {"digest": digest, "id": result_id, "reason": reason}
+        return self._post(schemas.DismissedConflicts, self._path("dismiss"), body)
+
     # Namespaces and invalidation
 
     def get_namespace(self) -> schemas.NamespaceJson:
@@ -190,6 +194,20 @@ class ApiClient:
 
     def report_usage(self, body: Fields | Batch) -> schemas.UsageReceipt:
         return self._post(schemas.UsageReceipt, self._path("usage"), body)
+
+    # Jobs
+
+    def report_job(self, body: Fields) -> schemas.JobReceipt:
+        return self._post(schemas.JobReceipt, self._path("jobs"), body)
+
+    def list_jobs(self, query: Fields) -> schemas.JobsPage:
+        return self._get(schemas.JobsPage, self._path("jobs"), query)
+
+    def get_job(self, job_id: str) -> schemas.JobRecordJson:
+        return self._get(schemas.JobRecordJson, self._path(f"jobs/{job_id}"))
+
+    def compare_jobs(self, job_id: str, other_id: str) -> schemas.JobComparison:
+        return self._get(schemas.JobComparison, self._path(f"jobs/{job_id}/comparison/{other_id}"))
 
     # Administration
 

@@ -15,6 +15,7 @@ from typing import Any
 from tunecache.client import entries
 from tunecache.client.api import ApiClient
 from tunecache.client.models import Written
+from tunecache.core.durations import MAX_TUNING_SECONDS
 from tunecache.core.errors import (
     InvalidInputError,
     TooLargeError,
@@ -48,9 +49,9 @@ Steps = Generator[Step, Any, None]
 
 
 def steps(
-    api: ApiClient, key: Key, claim_seconds: float, put: Callable[[str | bytes, str], Written]
+    api: ApiClient, key: Key, claim_seconds: float, put: Callable[[str | bytes, str, float], Written]
 ) -> Steps:
-    """Yield the steps for one key. `put` stores a result, whose tuning began in the given epoch."""
+    """Yield the steps for one key. `put` stores a result, with the epoch and the time of its tuning."""
     claim_id = secrets.token_hex(16)
     request = {"keys": [entries.key_fields(key)], "claim_seconds": claim_seconds, "claim_id": claim_id}
     claimed_digest: str | None = None
@@ -72,9 +73,10 @@ def steps(
                 break
             claimed_digest = lookup["digest"]
             epoch = response["epoch"] or entries.create_namespace(api)
+            started = time.monotonic()
             result = _check_result((yield Step()))
             tunings += 1
-            written = put(result, epoch)
+            written = put(result, epoch, min(time.monotonic() - started, MAX_TUNING_SECONDS))
             if written.status != "outdated":
                 result = written.result
                 claimed_digest = None

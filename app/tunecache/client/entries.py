@@ -12,7 +12,7 @@ from tunecache.client.api import ApiClient, Batch, Fields
 from tunecache.client.models import Written
 from tunecache.client.older_servers import is_unknown_field
 from tunecache.client.schemas import WriteResultJson
-from tunecache.core.entries import Submission, result_fields
+from tunecache.core.entries import Submission, result_fields, tuning_time_fields
 from tunecache.core.errors import InvalidInputError, PreconditionError, TunecacheError
 from tunecache.core.keys import Key, KeyOrDigest, digest_of, lacks_version, with_default_version
 
@@ -41,7 +41,12 @@ def key_fields(key: KeyOrDigest) -> Fields:
 
 
 def entry_fields(submission: Submission) -> Fields:
-    return {**key_fields(submission.key), **result_fields(submission.result.value)}
+    seconds = submission.metadata.tuning_seconds if submission.metadata else None
+    return {
+        **key_fields(submission.key),
+        **result_fields(submission.result.value),
+        **tuning_time_fields(seconds),
+    }
 
 
 def result_of(fields: Fields) -> str | bytes | None:
@@ -84,7 +89,7 @@ def _write_to_first_release(
 ) -> UploadReceipt:
     """Write to a server that knows neither metadata nor `since_epoch`. Any change outdates every entry."""
     plain = [{name: entry[name] for name in _FIRST_RELEASE_FIELDS if name in entry} for entry in entries]
-    if plain != list(entries):
+    if any(entry.keys() - {*_FIRST_RELEASE_FIELDS, "tuning_seconds"} for entry in entries):
         log.warning(
             "The server is too old to store the entries' writers, times, labels, toolchain tags, conflicts "
             "and links, so they are left out."

@@ -57,6 +57,7 @@ class NamespacePage(PageJson):
 
     namespace_exists: bool
     device_names: dict[str, str]
+    classic_hlos: NotRequired[dict[str, str]]
 
 
 class ResultFields(TypedDict, total=False):
@@ -64,6 +65,7 @@ class ResultFields(TypedDict, total=False):
 
     result: str
     result_base64: str
+    tuning_seconds: float
 
 
 class StoredResult(ResultFields):
@@ -145,11 +147,18 @@ class ConflictsPage(NamespacePage):
     conflicts: list[ConflictJson]
 
 
+class DismissedConflicts(TypedDict):
+    """The number of conflicting results that were deleted."""
+
+    dismissed: int
+
+
 class InvalidationJson(NamespaceJson):
     """The outcome of an invalidation, or of its dry run."""
 
     invalidated: int
     digest_only_kept: int
+    conflicts: NotRequired[int]
 
 
 class DirectoryFileJson(TypedDict):
@@ -271,6 +280,7 @@ class KeySummary(TypedDict):
     digest: str
     device: str | None
     version: int | str | None
+    valid: NotRequired[bool]
 
 
 class MissJson(KeySummary):
@@ -281,6 +291,8 @@ class MissJson(KeySummary):
     reason: "Reason"
     nearest: KeySummary | None
     count: int
+    tuning_seconds: NotRequired[float | None]
+    classic_hlo: NotRequired[str | None]
 
 
 class MissesPage(NamespacePage):
@@ -297,6 +309,8 @@ class CountsJson(TypedDict):
     hit_rate: float | None
     writes: int
     conflicts: int
+    saved_seconds: NotRequired[float]
+    untimed_hits: NotRequired[int]
 
 
 class TimeStep(CountsJson):
@@ -333,6 +347,76 @@ class UsageReceipt(TypedDict):
     """The id of a usage report that the server has accepted."""
 
     id: str
+
+
+class JobReceipt(TypedDict):
+    """The job that a report was recorded under."""
+
+    id: str
+    report_within_seconds: float
+
+
+class JobDescriptionJson(TypedDict):
+    """What ran, and where."""
+
+    program: str
+    labels: dict[str, str]
+    devices: list[str]
+    toolchain: str | None
+    driver: str | None
+    options: list[str]
+
+
+class JobJson(TypedDict):
+    """A job, with the sums of its ranks' counts."""
+
+    id: str
+    status: str
+    exit_status: int | None
+    started_at: str
+    updated_at: str
+    description: JobDescriptionJson
+    counts: dict[str, float]
+    rank_count: int
+
+
+class JobsPage(PageJson):
+    """One page of jobs, newest first."""
+
+    jobs: list[JobJson]
+
+
+class JobKernelJson(TypedDict):
+    """A key that a job looked up."""
+
+    digest: str
+    name: str
+    kind: str
+    device: str | None
+    version: str | None
+    outcome: str
+    config: str | None
+    upload: str | None
+    reason: "Reason | None"
+    nearest: KeySummary | None
+
+
+class JobRecordJson(JobJson):
+    """A job with its kernels."""
+
+    kernels: list[JobKernelJson]
+    device_names: dict[str, str]
+
+
+class JobComparison(TypedDict):
+    """How two jobs differ. Each pair has the fields `first` and `second`."""
+
+    setup: list[dict[str, str]]
+    different_configs: list[dict[str, JobKernelJson]]
+    different_outcomes: list[dict[str, JobKernelJson]]
+    only_in_first: list[JobKernelJson]
+    only_in_second: list[JobKernelJson]
+    same: int
 
 
 class AuditEventJson(TypedDict):
@@ -386,6 +470,7 @@ class TokenJson(TypedDict):
     created_by: str
     created_at: str
     expires_at: str | None
+    last_used_at: NotRequired[str | None]
 
 
 class NewToken(TokenJson):

@@ -14,6 +14,7 @@ from tunecache.client.connection import CALL_SECONDS
 from tunecache.client.models import Pulled, Pushed, Undone, Written
 from tunecache.client.transfer.pull import pull_to_path
 from tunecache.client.transfer.push import push_paths
+from tunecache.core.durations import check_tuning_seconds
 from tunecache.core.entries import Submission
 from tunecache.core.errors import InvalidInputError, check_each
 from tunecache.core.keys import XLA, Key, KeyOrDigest, are_digests, check_digest, parse_version
@@ -94,14 +95,6 @@ class Client:
         reason: str | None = None,
     ) -> list[Written]:
         """Store each (key, result) pair as `put` does. All pairs are validated before any is sent."""
-
-        def fields(pair: tuple[KeyOrDigest, str | bytes]) -> Fields:
-            key = self._check_key(pair[0])
-            if not isinstance(pair[1], str | bytes | bytearray | memoryview):
-                raise InvalidInputError(f"the result must be text or bytes, not {type(pair[1]).__name__}.")
-            kind = registry.named(XLA if isinstance(key, str) else key.kind)
-            return entries.entry_fields(Submission(key, kind.read_result(pair[1], self._api.limits())))
-
         pairs = results.items() if isinstance(results, Mapping) else results
         options = {
             "labels": check_labels(labels or {}),
@@ -110,7 +103,7 @@ class Client:
             "replace": replace,
             "reason": reason,
         }
-        return entries.write(self._api, check_each("results", pairs, fields), options).written
+        return entries.write(self._api, check_each("results", pairs, self._entry_fields), options).written
 
     def get_or_tune(
         self, key: Key, tune: Callable[[], str | bytes], *, claim_seconds: float = 120
@@ -194,9 +187,18 @@ class Client:
         return Pulled(report["entries"], report["left_out"] | foreign_files, report["epoch"])
 
     def _steps(self, key: Key, claim_seconds: float) -> claims.Steps:
-        return claims.steps(
-            self._api, key, claim_seconds, lambda result, epoch: self.put(key, result, since_epoch=epoch)
-        )
+        def put(result: str | bytes, epoch: str, seconds: float) -> Written:
+            fields = {**self._entry_fields((key, result)), "tuning_seconds": check_tuning_seconds(seconds)}
+            return entries.write(self._api, [fields], {"since_epoch": epoch}).written[0]
+
+        return claims.steps(self._api, key, claim_seconds, put)
+
+    def _entry_fields(self, pair: tuple[KeyOrDigest, str | bytes]) -> Fields:
+        key = self._check_key(pair[0])
+        if not isinstance(pair[1], str | bytes | bytearray | memoryview):
+            raise InvalidInputError(f"the result must be text or bytes, not {type(pair[1]).__name__}.")
+        kind = registry.named(XLA if isinstance(key, str) else key.kind)
+        return entries.entry_fields(Submission(key, kind.read_result(pair[1], self._api.limits())))
 
     def _check_key(self, key: KeyOrDigest) -> KeyOrDigest:
         if isinstance(key, str):

@@ -1,6 +1,9 @@
 """Finds the parts in which a key that missed differs from the key of the nearest entry."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
+
+from tunecache.core import gpu_models
 
 
 class Difference(NamedTuple):
@@ -8,6 +11,17 @@ class Difference(NamedTuple):
 
     wanted: str
     stored: str
+
+
+def from_nearest(
+    wanted: tuple[object, object], nearest: Mapping[str, object], device_names: Mapping[str, str]
+) -> list[Difference]:
+    """Compare a key's device and version with those of its nearest entry. Any part may be None."""
+
+    def readable(device: object, version: object) -> tuple[str, str]:
+        return device_names.get(str(device), str(device or "")), str(version or "")
+
+    return differences(readable(*wanted), readable(nearest["device"], nearest["version"]))
 
 
 def differences(wanted: tuple[str, str], stored: tuple[str, str]) -> list[Difference]:
@@ -24,6 +38,9 @@ def differences(wanted: tuple[str, str], stored: tuple[str, str]) -> list[Differ
 
 def _device_difference(wanted: str, stored: str) -> Difference:
     """A device is a comma-separated list of properties. Keep those that differ, if both sides have some."""
+    wanted_model, stored_model = gpu_models.model_of(wanted), gpu_models.model_of(stored)
+    if wanted_model and stored_model and wanted_model != stored_model:
+        return Difference(wanted_model, stored_model)
     wanted_properties = wanted.split(", ")
     stored_properties = stored.split(", ")
     only_wanted = ", ".join(part for part in wanted_properties if part not in stored_properties)

@@ -4,7 +4,7 @@ import base64
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -67,6 +67,7 @@ class Metadata:
     links: Sequence[Link] = ()
     classic_hlo: str | None = None  # If the key's hlo is a fingerprint, this is the HLO text behind it.
     namespace_version: int | None = None
+    tuning_seconds: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +90,7 @@ class Provenance:
     writer: str
     labels: Mapping[str, str]
     created_at: datetime
+    tuning_seconds: float | None = None  # This is how long the writer took to find the result.
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +105,10 @@ class Entry:
     stamped: bool = False  # This is true if the key had no version, and was given that of the namespace.
 
 
+def tuning_time_fields(seconds: float | None) -> dict[str, float]:
+    return {} if seconds is None else {"tuning_seconds": seconds}
+
+
 def result_and_provenance_fields(result: Result, provenance: Provenance) -> dict[str, Any]:
     """Return the JSON fields of a result and its provenance."""
     return {
@@ -110,6 +116,7 @@ def result_and_provenance_fields(result: Result, provenance: Provenance) -> dict
         "writer": provenance.writer,
         "labels": provenance.labels,
         "created_at": provenance.created_at,
+        **tuning_time_fields(provenance.tuning_seconds),
     }
 
 
@@ -166,6 +173,11 @@ class EntryFilter:
     origin: str | None = None
     model: str | None = None
     as_of: int | None = None  # Entries that were written after this sequence number are left out.
+
+    @property
+    def on_keys_only(self) -> "EntryFilter":
+        """The filter without its conditions on the writer, the labels and the time."""
+        return replace(self, writer=None, labels={}, since=None, until=None)
 
     @property
     def uses_links(self) -> bool:

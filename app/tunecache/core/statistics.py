@@ -15,10 +15,12 @@ REASONS: tuple[Reason, ...] = get_args(Reason)
 # Every hit is counted under its tier, and every miss under its reason. `unrated_misses` are the misses of
 # jobs that could not count their hits, so the hit rate leaves them out.
 OTHER_COUNTS = ("unrated_misses", "writes", "conflicts", "refused", "warm_hits", "warm_misses", "pulled")
-COUNTS = (*TIERS, *REASONS, *OTHER_COUNTS)
+# `timed_hits` are the hits whose entries say how long they took to tune. Those times are the time saved.
+SAVINGS = ("timed_hits", "saved_milliseconds")
+COUNTS = (*TIERS, *REASONS, *OTHER_COUNTS, *SAVINGS)
 
 EXPLANATIONS: Mapping[Reason, str] = {
-    "new_hlo": "new HLO",
+    "new_hlo": "new kernel",
     "other_device": "known on another device",
     "other_toolchain": "known under another DNN or toolchain version",
     "other_version": "known at another key version",
@@ -55,6 +57,14 @@ class Counts:
         return sum(self.by_name[reason] for reason in REASONS)
 
     @property
+    def saved_seconds(self) -> float:
+        return self.by_name["saved_milliseconds"] / 1000
+
+    @property
+    def untimed_hits(self) -> int:
+        return self.hits - self.by_name["timed_hits"]
+
+    @property
     def hit_rate(self) -> float | None:
         """The share of lookups that hit, or None if there were none.
 
@@ -62,3 +72,11 @@ class Counts:
         """
         rated = self.hits + self.misses - self.by_name["unrated_misses"]
         return self.hits / rated if rated else None
+
+
+def format_rate(rate: float) -> str:
+    """Format a percentage, with as many digits as it takes to tell almost all, or almost none, from that."""
+    digits = 1
+    while 0 < rate < 1 and round(100 * rate, digits) in (0, 100) and digits < 8:
+        digits += 1
+    return f"{rate:.{digits}%}"

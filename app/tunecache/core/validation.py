@@ -31,6 +31,11 @@ def check_text(what: str, text: str, max_bytes: int = MAX_NOTE_BYTES) -> str:
     return text
 
 
+def shortened(text: str, max_bytes: int = MAX_NOTE_BYTES) -> str:
+    """Return as much of a text as can be stored in `max_bytes`."""
+    return text.replace("\0", "?").encode(errors="replace")[:max_bytes].decode(errors="ignore")
+
+
 def check_name(what: str, name: str) -> str:
     if not NAME.fullmatch(name):
         raise InvalidInputError(

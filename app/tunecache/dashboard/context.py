@@ -24,7 +24,7 @@ class PageContext:
     viewer: Token
     signed_in: bool
     namespace_name: str
-    namespaces: dict[str, Namespace]  # These are the namespaces that the viewer may see.
+    namespaces: list[str]  # The viewer may see these. Some may only have had lookups or jobs so far.
     window_name: WindowName
 
     @property
@@ -49,12 +49,13 @@ async def _page_context(
     request: Request, namespace: str = "", window: WindowName = DEFAULT_WINDOW
 ) -> PageContext:
     viewer, signed_in = await identify_viewer(request)
-    visible = {listed.name: listed for listed in await replica_of(request).listing.namespaces(viewer)}
+    listing = replica_of(request).listing
+    visible = {listed.name: listed for listed in await listing.namespaces(viewer)}
     default = PageContext(
         viewer=viewer,
         signed_in=signed_in,
         namespace_name=_default_namespace(viewer, visible),
-        namespaces=visible,
+        namespaces=sorted({*visible, *await listing.names_with_traffic(viewer)}),
         window_name=window,
     )
     # This is stored before the access check, so that an error page can still link back and offer sign-out.

@@ -5,13 +5,17 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from tunecache.core import differences, gpu_models
+from tunecache.core.durations import format_duration
 from tunecache.core.entries import Entry, Result
 from tunecache.core.hlo_summary import summarize_hlo
-from tunecache.core.statistics import REASONS, Counts, Reason
+from tunecache.core.statistics import REASONS, Counts, Reason, format_rate
+from tunecache.kinds import config_differences
 from tunecache.kinds.registry import config_text
 
 ADVICE: Mapping[Reason, str] = {
-    "new_hlo": "No job has tuned these keys yet. If this stays high, look for shapes that vary between jobs.",
+    "new_hlo": "Nothing valid is stored for these kernels. If this stays high, look for shapes that "
+    "vary between jobs.",
     "other_device": "These keys are stored for another device model. Run a cache-warming job on this one "
     "too.",
     "other_toolchain": "The GPU is the same, but the cuDNN or compiler version differs. Warm the cache for "
@@ -23,12 +27,9 @@ ADVICE: Mapping[Reason, str] = {
     "unknown": "Only a digest was given, so there is no key to compare.",
 }
 
-_CLASSIC_DEVICE = re.compile(r"(\w+): ([^,]+), Cores: (\d+), (GPU clock: .*?)(?:, DNN version: ([^,]+))?")
 _HLO_TOKEN = re.compile(
     r"(?P<shape>\b[a-z]\w{0,12}\[[\d,<=?]*\](?:\{[^{}]{0,80}\})?)|(?P<op>(?<= )[a-z][\w-]{0,40}(?=\())"
 )
-# This matches one setting in protobuf text or in JSON.
-_SETTING = re.compile(r'(\b\w{1,80}: [^ ]+|"\w{1,80}": (?:\[[^][]{0,200}\]|[^ ,{}]+))')
 _MAX_HIGHLIGHTED_LENGTH = 100_000
 
 Pieces = Iterator[tuple[str | None, str]]  # Each piece of text comes with its CSS class, if it has one.
@@ -39,7 +40,7 @@ def number(value: int) -> str:
 
 
 def percent(rate: float | None) -> str:
-    return "\N{EN DASH}" if rate is None else f"{rate:.1%}"
+    return "\N{EN DASH}" if rate is None else format_rate(rate)
 
 
 def sentence(text: str) -> str:
@@ -57,17 +58,15 @@ def reasons_by_count(counts: Counts) -> list[tuple[Reason, int]]:
     )
 
 
-def short_device(device: str) -> str:
-    if not (parts := _CLASSIC_DEVICE.fullmatch(device)):
-        return device
-    platform, architecture, cores, _, dnn_version = parts.groups()
-    name = f"{platform} {architecture}, {cores} cores"
-    return f"{name}, DNN {dnn_version}" if dnn_version else name
+def device_details(name: str) -> str:
+    """Return the device string that `short_device` stands for, without the DNN version."""
+    return (gpu_models.xla_device(name) or "").partition(", DNN version")[0]
 
 
-def device_details(device: str) -> str:
-    """Return the part of a device string that `short_device` leaves out."""
-    return parts[4] if (parts := _CLASSIC_DEVICE.fullmatch(device)) else ""
+def differences_from(
+    wanted: tuple[object, object], nearest: Mapping[str, object] | None, names: Mapping[str, str]
+) -> list[differences.Difference]:
+    return differences.from_nearest(wanted, nearest, names) if nearest else []
 
 
 def hlo_lines(hlo: str) -> Iterator[Pieces]:
@@ -91,11 +90,12 @@ def config(entry: Entry) -> str:
     return config_text(entry.kind, entry.result)
 
 
-def config_pieces(result: Result, entry: Entry) -> Pieces:
-    """Split a conflicting result's config into pieces, and mark the settings that the winner lacks."""
-    shared = set(_SETTING.findall(config_text(entry.kind, entry.result)))
-    for index, piece in enumerate(_SETTING.split(config_text(entry.kind, result))):
-        yield "differs" if index % 2 and piece not in shared else None, piece
+def conflicting_config(result: Result, entry: Entry) -> str:
+    return config_text(entry.kind, result)
+
+
+def changes_from(result: Result, entry: Entry) -> list[config_differences.SettingChange]:
+    return config_differences.between(entry.kind, entry.result, result)
 
 
 def filter_lines(filters: Mapping[str, Any]) -> list[str]:
@@ -104,7 +104,9 @@ def filter_lines(filters: Mapping[str, Any]) -> list[str]:
             return ", ".join(f"{name}={item}" for name, item in value.items())
         return ", ".join(value) if isinstance(value, list) else str(value)
 
-    return [f"{name.replace('_', ' ')}: {text(value)}" for name, value in filters.items()]
+    return [
+        f"{name.replace('_', ' ')}: {text(value)}" for name, value in filters.items() if name != "digests"
+    ]
 
 
 _FUNCTIONS: tuple[Callable[..., object], ...] = (
@@ -113,12 +115,17 @@ _FUNCTIONS: tuple[Callable[..., object], ...] = (
     sentence,
     timestamp,
     reasons_by_count,
-    short_device,
+    differences_from,
     device_details,
     summarize_hlo,
     hlo_lines,
     config,
-    config_pieces,
+    conflicting_config,
+    changes_from,
     filter_lines,
 )
-FILTERS = {function.__name__: function for function in _FUNCTIONS}
+FILTERS = {function.__name__: function for function in _FUNCTIONS} | {
+    "duration": format_duration,
+    "short_device": gpu_models.short_name,
+    "full_device": gpu_models.with_model,
+}

@@ -1,12 +1,15 @@
 """Reads submitted forms, and protects against cross-site request forgery."""
 
-from urllib.parse import parse_qsl
+from contextlib import suppress
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from fastapi import Request
 
 from tunecache.api import request_body
-from tunecache.core.errors import ForbiddenError
+from tunecache.core.errors import ForbiddenError, TunecacheError
 from tunecache.core.limits import Limits
+
+DRAFT_FIELDS = ("id", "reason")
 
 _FORM_LIMITS = Limits(max_body_bytes=1 << 16)
 
@@ -19,6 +22,18 @@ async def read_form(request: Request) -> dict[str, str]:
     return await request_body.read_file(
         request, _FORM_LIMITS, lambda body: dict(parse_qsl(body.decode(errors="replace")))
     )
+
+
+async def page_to_return_to(request: Request) -> str:
+    """Return where to go after signing in. For a form, that is its page with what had been typed."""
+    if request.method == "GET":
+        return f"{request.url.path}?{request.url.query}".rstrip("?")
+    with suppress(TunecacheError, ValueError):
+        form = await read_form(request)
+        page = urlsplit(request.headers.get("referer", ""))
+        draft = {f"draft_{name}": form[name] for name in DRAFT_FIELDS if form.get(name)}
+        return f"{page.path or '/'}?{urlencode(dict(parse_qsl(page.query)) | draft)}".rstrip("?")
+    return "/"
 
 
 def _is_cross_origin(request: Request) -> bool:

@@ -1,32 +1,24 @@
 """The pages that say why keys missed."""
 
-from collections.abc import Mapping
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
 from tunecache.api.dependencies import FlushedReplicaDep
-from tunecache.core.differences import Difference, differences
+from tunecache.api.schemas import validate_filter
 from tunecache.core.entries import EntryFilter
 from tunecache.core.errors import NotFoundError
 from tunecache.core.keys import check_digest
 from tunecache.core.statistics import Reason
+from tunecache.core.validation import parse_labels
 from tunecache.dashboard.context import PageContextDep
 from tunecache.dashboard.rendering import PageRoute, render
-from tunecache.dashboard.statistics import statistics_of_window
 from tunecache.service.explain.explanations import ExplainRequest
-from tunecache.service.statistics.misses import MissRecord
+from tunecache.service.statistics.query import StatsQuery
 
 router = APIRouter(route_class=PageRoute)
 
 _PAGE_SIZE = 25
-
-
-def _differences(miss: MissRecord, names: Mapping[str, str]) -> list[Difference]:
-    if not (miss.nearest and miss.device and miss.version):
-        return []
-    stored = names.get(miss.nearest["device"], miss.nearest["device"]), miss.nearest["version"]
-    return differences((names.get(miss.device, miss.device), miss.version), stored)
 
 
 @router.get("/misses")
@@ -35,19 +27,37 @@ async def misses_page(
     context: PageContextDep,
     replica: FlushedReplicaDep,
     reason: Reason | None = None,
+    device: str = "",
+    version: str = "",
+    kind: str = "",
+    label: str = "",
     skip: Annotated[int, Query(ge=0, le=10**6)] = 0,
 ) -> Response:
-    page = await replica.misses.most_missed(
-        context.namespace_name, EntryFilter(since=context.since), reason, skip=skip, limit=_PAGE_SIZE
+    selection = {"device": device, "version": version, "kind": kind, "label": label}
+    entry_filter = EntryFilter(
+        devices=[device] if device else [],
+        version=version or None,
+        kind=kind or None,
+        labels=parse_labels([label] if label else []),
+        since=context.since,
     )
+    entry_filter = await replica.devices.resolve(context.namespace_name, validate_filter(entry_filter))
+    statistics = await replica.statistics.query(
+        context.namespace_name, StatsQuery(entry_filter, ["device"] if device else [], context.window.step)
+    )
+    page = await replica.misses.most_missed(
+        context.namespace_name, entry_filter, reason, skip=skip, limit=_PAGE_SIZE
+    )
+    next_url = context.url("/misses", **selection, reason=reason, skip=skip + _PAGE_SIZE)
     return render(
         request,
         "misses.html",
-        total=(await statistics_of_window(replica, context)).traffic.total,
-        rows=[(miss, _differences(miss, page.device_names)) for miss in page.misses],
-        names=page.device_names,
+        total=statistics.traffic.total,
+        page=page,
+        names={**statistics.device_names, **page.device_names},
         reason=reason,
-        next_url=context.url("/misses", reason=reason, skip=skip + _PAGE_SIZE) if page.has_more else None,
+        selection=selection,
+        next_url=next_url if page.has_more else None,
     )
 
 
@@ -72,5 +82,5 @@ async def miss_page(
         explanation=explained.explanations[0],
         unindexed=explained.unindexed,
         names={**names, **explained.device_names},
-        differences=_differences(miss, names),
+        page=page,
     )

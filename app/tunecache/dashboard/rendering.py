@@ -14,9 +14,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from tunecache.api import problems
 from tunecache.api.dependencies import settings_of
 from tunecache.core.errors import TunecacheError
+from tunecache.core.jobs import UPLOAD_EXPLANATIONS
 from tunecache.core.release import VERSION
 from tunecache.core.statistics import EXPLANATIONS
-from tunecache.dashboard import filters
+from tunecache.dashboard import filters, forms
 
 _HEADERS = {
     # Even if a user's text were ever rendered as markup, this would stop it from running a script.
@@ -35,12 +36,16 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters.update(filters.FILTERS)
-_templates.globals.update(release=VERSION, explanations=EXPLANATIONS, advice=filters.ADVICE)
+_templates.globals.update(
+    release=VERSION, explanations=EXPLANATIONS, upload_explanations=UPLOAD_EXPLANATIONS, advice=filters.ADVICE
+)
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> Response:
     shared_values = {
         "banner": settings_of(request).banner,
+        # These are the fields of a form that was submitted after the session had ended.
+        "draft": {name: request.query_params.get(f"draft_{name}", "") for name in forms.DRAFT_FIELDS},
         "context": getattr(request.state, "page_context", None),
     }
     return HTMLResponse(_templates.get_template(template).render(shared_values | values), status, _HEADERS)
@@ -70,9 +75,7 @@ class PageRoute(APIRoute):
             except (TunecacheError, RequestValidationError) as error:
                 status, detail, headers = problems.describe(error)
             if status == 401 and "authorization" not in request.headers:
-                return_to = (
-                    f"{request.url.path}?{request.url.query}".rstrip("?") if request.method == "GET" else "/"
-                )
+                return_to = await forms.page_to_return_to(request)
                 return RedirectResponse(f"/sign-in?{urlencode({'next': return_to})}", 303)
             page = _error_page(request, status, detail)
             page.headers.update(headers or {})

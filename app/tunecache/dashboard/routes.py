@@ -5,7 +5,7 @@ from pathlib import Path
 from fastapi import APIRouter, Request, Response
 from starlette.staticfiles import StaticFiles
 
-from tunecache.dashboard import audit, conflicts, entries, misses, sign_in, statistics
+from tunecache.dashboard import audit, conflicts, entries, jobs, misses, sign_in, statistics
 from tunecache.dashboard.rendering import PageRoute, render
 
 _FILES = StaticFiles(directory=Path(__file__).with_name("static"))
@@ -26,4 +26,7 @@ async def api_reference(request: Request) -> Response:
     return render(request, "docs.html")
 
 
-ROUTERS = [*(feature.router for feature in (statistics, misses, entries, conflicts, audit, sign_in)), _public]
+ROUTERS = [
+    *(feature.router for feature in (statistics, jobs, misses, entries, conflicts, audit, sign_in)),
+    _public,
+]

@@ -14,7 +14,8 @@ from tunecache.service.auth.sessions import SESSION_LIFETIME
 
 router = APIRouter(route_class=PageRoute)
 
-_LOCAL_PATH = re.compile(r"/(?!/)[\w./?&=%+~*:-]*", re.ASCII)
+# A browser reads a backslash as a slash and drops control characters, so either could lead to another site.
+_LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
 @router.get("/sign-in")

@@ -16,16 +16,18 @@ from tunecache.service.statistics.query import MAX_GROUPS, StatsQuery, StatsResu
 router = APIRouter(route_class=PageRoute)
 
 
-async def statistics_of_window(
-    replica: Replica, context: PageContext, group_by: Sequence[str] = ()
+async def _statistics_of_window(
+    replica: Replica, context: PageContext, group_by: Sequence[str]
 ) -> StatsResult:
-    query = StatsQuery(EntryFilter(since=context.since), group_by, context.window.step)
+    query = StatsQuery(
+        EntryFilter(since=context.since), group_by, context.window.step, most_misses_first=True
+    )
     return await replica.statistics.query(context.namespace_name, query)
 
 
 @router.get("/")
 async def overview(request: Request, context: PageContextDep, replica: FlushedReplicaDep) -> Response:
-    statistics = await statistics_of_window(replica, context, ["kind"])
+    statistics = await _statistics_of_window(replica, context, ["kind"])
     inventory = await replica.listing.inventory(context.namespace_name)
     points = {start: statistics.traffic.series.get(start, Counts()) for start in statistics.window.starts}
     chart = {
@@ -56,7 +58,7 @@ async def overview(request: Request, context: PageContextDep, replica: FlushedRe
 
 @router.get("/devices")
 async def devices_page(request: Request, context: PageContextDep, replica: FlushedReplicaDep) -> Response:
-    statistics = await statistics_of_window(replica, context, KeyDimensions._fields)
+    statistics = await _statistics_of_window(replica, context, KeyDimensions._fields)
     inventory = await replica.listing.inventory(context.namespace_name)
     traffic = {
         KeyDimensions(*(value or "" for value in group.values())): group_traffic.total
@@ -82,5 +84,5 @@ async def labels_page(
 ) -> Response:
     labels = await replica.statistics.label_names(context.namespace_name, int(context.since.timestamp()))
     label = label or ("project" if "project" in labels else next(iter(labels), ""))
-    statistics = await statistics_of_window(replica, context, [f"label:{label}"]) if label else None
+    statistics = await _statistics_of_window(replica, context, [f"label:{label}"]) if label else None
     return render(request, "labels.html", labels=labels, label=label, statistics=statistics)

@@ -28,4 +28,5 @@ async def identify_viewer(request: Request) -> Viewer:
     token = await replica.sessions.identify(session_id)
     request.state.caller = token.name
     replica.rate_limiter.acquire(token)
+    replica.last_use.note(token)
     return Viewer(token, signed_in=True)

@@ -5,7 +5,8 @@ from dataclasses import fields as dataclass_fields
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from tunecache.core.entries import MAX_CONFLICTS, Link, Metadata, Result, result_fields
+from tunecache.core.durations import check_tuning_seconds
+from tunecache.core.entries import MAX_CONFLICTS, Link, Metadata, Result, result_fields, tuning_time_fields
 from tunecache.core.errors import InvalidInputError, check_each, excerpt
 from tunecache.core.keys import MAX_VERSION
 from tunecache.core.limits import Limits
@@ -14,7 +15,7 @@ from tunecache.formats import json_entries
 
 FIELDS = tuple(field.name for field in dataclass_fields(Metadata))
 
-_CONFLICT_FIELDS = ("result", "result_base64", "writer", "labels", "created_at")
+_CONFLICT_FIELDS = ("result", "result_base64", "writer", "labels", "created_at", "tuning_seconds")
 _TYPE_NAMES = {str: "a string", int: "a whole number", list: "a list", dict: "an object"}
 
 T = TypeVar("T")
@@ -22,7 +23,7 @@ T = TypeVar("T")
 
 def to_fields(metadata: Metadata) -> dict[str, object]:
     """Return the JSON fields of the parts that are not empty."""
-    fields = {
+    fields: dict[str, object] = {
         "writer": metadata.writer,
         "labels": dict(sorted(metadata.labels.items())),
         "created_at": metadata.created_at and metadata.created_at.isoformat(),
@@ -32,7 +33,8 @@ def to_fields(metadata: Metadata) -> dict[str, object]:
         "classic_hlo": metadata.classic_hlo,
         "namespace_version": metadata.namespace_version,
     }
-    return {name: value for name, value in fields.items() if value}
+    present = {name: value for name, value in fields.items() if value}
+    return {**present, **tuning_time_fields(metadata.tuning_seconds)}
 
 
 def from_fields(kind: str, fields: Mapping[str, Any], limits: Limits) -> Metadata | None:
@@ -49,6 +51,7 @@ def from_fields(kind: str, fields: Mapping[str, Any], limits: Limits) -> Metadat
         raise InvalidInputError(f"namespace_version must be from 1 to {MAX_VERSION}.")
     writer = _optional(fields, "writer", str)
     created_at = _optional(fields, "created_at", str)
+    tuning_seconds = fields.get("tuning_seconds")
     return Metadata(
         writer=None if writer is None else check_name("writer", writer),
         labels=check_labels(_optional(fields, "labels", dict) or {}),
@@ -58,6 +61,7 @@ def from_fields(kind: str, fields: Mapping[str, Any], limits: Limits) -> Metadat
         links=_list(fields, "links", _link),
         classic_hlo=classic_hlo,
         namespace_version=namespace_version,
+        tuning_seconds=None if tuning_seconds is None else check_tuning_seconds(tuning_seconds),
     )
 
 

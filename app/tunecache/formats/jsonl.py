@@ -24,11 +24,18 @@ _JSON_START = re.compile(r'\s*(?:\[\s*)?\{\s*"', re.ASCII)
 _ENTRY_START = re.compile(
     rf'\s*\{{(?=[ \t]*"(?:{"|".join(_FIELDS)})")[^\r\n]*?"(?:hlo"\s*:|digest"\s*:\s*"[\w-]{{43}}")', re.ASCII
 )
-_LINE = re.compile(r"\S[^\r\n]*", re.ASCII)
+LINE = re.compile(r"\S[^\r\n]*", re.ASCII)
 
 
 def format_line(key: KeyOrDigest, result: str | bytes, metadata: Metadata | None = None) -> bytes:
     """Format one entry as a line."""
+    fields = entry_fields(key, result)
+    if metadata:
+        fields |= json_metadata.to_fields(metadata)
+    return json.dumps(fields).encode() + b"\n"
+
+
+def entry_fields(key: KeyOrDigest, result: str | bytes) -> dict[str, object]:
     fields: dict[str, object]
     if isinstance(key, str):
         fields = {"kind": XLA, "digest": key}
@@ -36,10 +43,7 @@ def format_line(key: KeyOrDigest, result: str | bytes, metadata: Metadata | None
         fields = {"kind": key.kind, "device": key.device, "hlo": key.hlo}
         if key.version is not None:
             fields["version"] = key.version
-    fields |= result_fields(result)
-    if metadata:
-        fields |= json_metadata.to_fields(metadata)
-    return json.dumps(fields).encode() + b"\n"
+    return {**fields, **result_fields(result)}
 
 
 def is_json(head: bytes) -> bool:
@@ -62,15 +66,15 @@ def read(data: bytes, name: str, limits: Limits) -> Iterator[Submission | Invali
     except InvalidInputError as error:
         raise error.at(name) from None
     lines = Lines(text)
-    for count, match in enumerate(_LINE.finditer(text), 1):
+    for count, match in enumerate(LINE.finditer(text), 1):
         limits.check_count(count)
         try:
-            yield _submission(_parse(match[0], limits), limits)
+            yield to_submission(parse_line(match[0], limits), limits)
         except InvalidInputError as error:
             yield error.at(f"{name}:{lines.number_at(match.start())}")
 
 
-def _parse(text: str, limits: Limits) -> dict[str, Any]:
+def parse_line(text: str, limits: Limits) -> dict[str, Any]:
     try:
         size = len(text.encode())
     except UnicodeEncodeError:
@@ -95,7 +99,7 @@ def _describe_error(error: json.JSONDecodeError) -> str:
     )
 
 
-def _submission(fields: dict[str, Any], limits: Limits) -> Submission:
+def to_submission(fields: dict[str, Any], limits: Limits) -> Submission:
     for name, value in fields.items():
         if name not in _FIELDS:
             raise InvalidInputError(

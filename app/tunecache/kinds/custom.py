@@ -4,8 +4,10 @@ A key's hlo is any text. A result is a JSON object, and two results conflict if 
 """
 
 import re
+from dataclasses import replace
 from functools import lru_cache
 
+from tunecache.core.entries import Result
 from tunecache.core.errors import InvalidInputError
 from tunecache.core.limits import Limits
 from tunecache.kinds import json_result
@@ -21,8 +23,13 @@ def _check_result(result: JsonObject, limits: Limits) -> None:
         raise InvalidInputError('the result needs a "config": any JSON value that says what was chosen.')
 
 
+def _describe(result: Result) -> str:
+    return json_result.canonical_json(json_result.parse_stored(result)["config"])
+
+
 @lru_cache(maxsize=256)
 def kind(name: str) -> Kind:
-    return json_result.define_kind(
+    defined = json_result.define_kind(
         name, check_result=_check_result, select_config=lambda result: {"config": result["config"]}
     )
+    return replace(defined, describe=_describe)

@@ -23,6 +23,9 @@ class Kind:
     # Returns why the first key missed, given a stored key with the same hlo but another device or version.
     miss_reason: Callable[[KeyDimensions, KeyDimensions], Reason]
 
+    # Returns a config as people should see it, or None if `config` or the result's text is good as it is.
+    describe: Callable[[Result], str | None] = lambda result: None
+
     # Whether XLA's files can hold the entries. Such entries stand for HLO, so models can be linked to them.
     in_xla_files: bool = False
     # Whether a key's hlo is HLO text, which can be parsed and compared.

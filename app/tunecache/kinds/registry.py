@@ -56,6 +56,8 @@ def shows_config_only(name: str) -> bool:
 
 def config_text(name: str, result: Result) -> str:
     """Return the text that stands for a result of this kind in listings and on the dashboard."""
+    if (kind := find(name)) and (description := kind.describe(result)):
+        return description
     value = named(name).config(result) if shows_config_only(name) else result.value
     return value if isinstance(value, str) else f"binary, in base64: {base64.b64encode(value).decode()}"
 

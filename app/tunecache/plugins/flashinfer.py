@@ -1,6 +1,7 @@
 """Shares the tactics that FlashInfer's autotuner chooses while a server such as vLLM or SGLang starts."""
 
 import math
+import time
 from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -33,6 +34,7 @@ class _Tuning:
     search: Search | None = None
     key: Key | None = None
     machine_error: str | None = None
+    missed_at: float | None = None
 
 
 _tuning = ContextVar[_Tuning | None]("tuning", default=None)
@@ -91,7 +93,7 @@ def _shared_search_cache(
     if profile is None or (tuning := _tuning.get()) is None or tuning.op != custom_op:
         return local
     tuning.claim.close()
-    tuning.key = tuning.machine_error = missed_key = None
+    tuning.key = tuning.machine_error = tuning.missed_at = missed_key = None
     candidates = options.get("profiling_candidates")
     tuning.search = search = Search(
         self, custom_op, runners, input_shapes, tuning_config, inputs, candidates, profile
@@ -110,6 +112,7 @@ def _shared_search_cache(
         tuning.key = None
         return local
     reports.fail_if_frozen(missed_key, custom_op)
+    tuning.missed_at = time.monotonic()
     return _MISS
 
 
@@ -187,12 +190,17 @@ def _share_result(
     if not (tuning and tuning.key and (search := tuning.search) and search.profile is profile):
         return
     with tuning.claim, reports.catch_errors():
+        seconds = tuning.missed_at and time.monotonic() - tuning.missed_at
         _settled_keys.add(tuning.key)
         result = search.result(key, tactic, timings)
         if (reason := _reason_to_withhold(tuning, result, timings)) or result is None:
             reports.discard(tuning.key, search.op, reason)
         # The ranks of a group must agree, so they keep their own choice if another job's was stored first.
-        elif (winner := results.put(tuning.key, result)) and not tuning.group and not _adopt(search, winner):
+        elif (
+            (winner := results.put(tuning.key, result, seconds))
+            and not tuning.group
+            and not _adopt(search, winner)
+        ):
             _replace_winner(search, key, tactic, timings)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from contextlib import ExitStack, suppress
 from functools import cache, wraps
 from importlib import import_module
@@ -24,6 +25,7 @@ class Backend(RemoteCacheBackend):
 
     def __init__(self, prefix: str | None = None) -> None:
         self.lost_race = False  # This is true if another config won over the last result that was put.
+        self.tuning_seconds: float | None = None
         self._prefix = prefix or ""
         self._cache: Any = None
         self.shareable = False
@@ -58,7 +60,7 @@ class Backend(RemoteCacheBackend):
             if search and search._prepared and not math.isfinite(search.best_perf_so_far):
                 reports.discard(full_key, self._cache.kernel.kernel.name, "no config was measured")
                 return
-            self.lost_race = results.put(full_key, data) is not None
+            self.lost_race = results.put(full_key, data, self.tuning_seconds) is not None
 
     def full_key(self, key: str) -> Key:
         return Key("helion", keys.gpu(), _version(), self._prefix + key)
@@ -139,7 +141,10 @@ class _SharedCache(RemoteAutotuneCache, _LocalResultsInOutage):
                 key = self._backend.full_key(self.key.stable_hash())
         if key:
             reports.fail_if_frozen(key, self.kernel.kernel.name)
-        return super()._run_autotune_trials(*arguments, **options)
+        started = time.monotonic()
+        config = super()._run_autotune_trials(*arguments, **options)
+        self._backend.tuning_seconds = time.monotonic() - started
+        return config
 
     def autotune(self, *, skip_cache: bool = False) -> Any:
         """Tune, unless another process is tuning or was first. A forced search keeps its own result."""

@@ -48,6 +48,7 @@ class Backend(RemoteCacheBackend):
         super().__init__()
         self.hit: tuple[Key, Stored] | None = None
         self.pending_write: tuple[Key, str] | None = None
+        self.tuning_seconds: float | None = None  # This is the sum over the stages so far.
         self.key_with_index: str | None = None  # The first release's keys covered the GPU's index.
         with reports.catch_errors():
             # The timing process never looks a key up, but must still learn the epoch before it begins.
@@ -71,7 +72,7 @@ class Backend(RemoteCacheBackend):
 
     def submit(self) -> None:
         if self.pending_write:
-            results.put_pending(*self.pending_write)
+            results.put_pending(*self.pending_write, self.tuning_seconds)
 
     def withdraw(self) -> None:
         if self.pending_write:
@@ -226,6 +227,7 @@ def _wrap_stage(stage: Callable[..., Any], mark: str | None) -> Callable[..., An
         with reports.catch_errors():
             seconds = time.monotonic() - started
             if backend:
+                backend.tuning_seconds = (backend.tuning_seconds or 0) + seconds
                 _submit_if_measured(kernel, launcher or kernel.launchers[0], backend, seconds)
             else:
                 reports.report_unshared(kernel.fn.__name__, seconds)

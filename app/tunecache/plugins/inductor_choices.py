@@ -101,10 +101,10 @@ def record_hit(key: Key) -> None:
     _recent_uses[key] = _uses[key]
 
 
-def share(key: Key, result: Result) -> Result:
+def share(key: Key, result: Result, seconds: float) -> Result:
     """Upload a result, and return the one to use: another machine's, if that was stored first."""
     epoch = results.epoch()
-    winner = results.put(key, json.dumps(result))
+    winner = results.put(key, json.dumps(result), seconds)
     keep(key, json.loads(winner) if winner else result, epoch)
     return _uses[key].result
 

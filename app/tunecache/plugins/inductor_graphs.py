@@ -61,7 +61,8 @@ def _holds(key: Key, chosen: object, epoch: str | None) -> bool:
     if stored := results.look_up(key):
         return bool(json.loads(stored.text)["config"] == chosen)
     # Nothing is invalidated within an epoch, so the choice was never shared, as under a read token.
-    return epoch == results.epoch() and not connection.config().frozen
+    job = connection.config()
+    return epoch == results.epoch() and not (job.frozen or job.writes_lock)
 
 
 @wraps(_finish_loading)

@@ -1,5 +1,6 @@
 """Shares Inductor's decision whether to pad a matmul, which it makes on a GPU by timing both ways."""
 
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
@@ -26,6 +27,7 @@ class _Decision:
     device: Any
     claims: ExitStack
     missed_key: Key | None = None
+    missed_at: float = 0.0
     shared: bool | None = None  # This is the winner, once the decision has been uploaded.
 
 
@@ -75,6 +77,7 @@ def _find(key: str) -> Any:
                         _write_decision(key, should_pad)
                 return should_pad
             decision.missed_key = full_key
+            decision.missed_at = time.monotonic()
             # Inductor's own file survives a bump, so it is read only in an outage.
             if results.is_available(full_key.kind):
                 return None
@@ -90,6 +93,7 @@ def _find_unpadded_time(key: str) -> Any:
 def _share(key: str, value: bool) -> None:
     if (decision := _decision.get()) and decision.missed_key:
         with reports.catch_errors():
-            winner = inductor_choices.share(decision.missed_key, {"config": {"pad": bool(value)}})
+            seconds = time.monotonic() - decision.missed_at
+            winner = inductor_choices.share(decision.missed_key, {"config": {"pad": bool(value)}}, seconds)
             value = decision.shared = winner["config"]["pad"]
     _write_decision(key, value)

@@ -5,6 +5,7 @@ Inductor looks the candidates up twice: as a probe before it compiles them, and 
 
 import math
 import re
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
@@ -65,7 +66,7 @@ class _Search:
             reports.warn_unusable_result(stored.digest, self.name)
         return timings
 
-    def share(self, measured: Timings) -> Timings:
+    def share(self, measured: Timings, seconds: float) -> Timings:
         """Upload the timings, and return those to use. A candidate that did not compile has none."""
         timings: dict[str, float | None] = dict.fromkeys(self.ids.values())
         for candidate in sorted(measured, key=measured.__getitem__, reverse=True):
@@ -81,7 +82,7 @@ class _Search:
             reports.discard(self.key, self.name, reason)
             inductor_choices.keep(self.key, result, results.epoch())
             return measured
-        return self._read(inductor_choices.share(self.key, result)) or measured
+        return self._read(inductor_choices.share(self.key, result, seconds)) or measured
 
     def _read(self, result: Result) -> Timings | None:
         stored = result.get("timings", {})
@@ -166,9 +167,10 @@ def _shared_lookup(
                         return local
             if benchmark is None:
                 return {}
+            started = time.monotonic()
             timings = benchmark(choices)
             with reports.catch_errors():
-                timings = search.share(timings)
+                timings = search.share(timings, time.monotonic() - started)
         elif benchmark:
             with reports.catch_errors():
                 inductor_choices.record_hit(search.key)

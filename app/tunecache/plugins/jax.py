@@ -8,6 +8,7 @@ import shutil
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -91,13 +92,40 @@ def _compile_with_cache(
         _xla_flags[os.environ.get("XLA_FLAGS", "")] = None
         plan = _begin(backend, options)
     missed = False
+    seconds = module_dump = None
+    started = time.monotonic()
     try:
-        return _compile_by_plan(compile_module, options, plan)
+        executable = _compile_by_plan(compile_module, options, plan)
+        seconds = time.monotonic() - started
+        return executable
     except jax.errors.JaxRuntimeError as error:
         missed = _MISS in str(error)
+        if missed and plan and connection.config().frozen:
+            with suppress(OSError):
+                module_dump = _dump_module(compile_module, options, plan)
         raise
     finally:
-        connection.notify("end_compile", directory=plan and plan.directory, missed=missed)
+        connection.notify(
+            "end_compile",
+            directory=plan and plan.directory,
+            missed=missed,
+            seconds=seconds,
+            module_dump=module_dump,
+        )
+
+
+def _dump_module(compile_module: Callable[[], Any], options: Any, plan: _Plan) -> str:
+    """Repeat a compile that has failed for a miss, with a dump from which the agent can name its kernels."""
+    folder = tempfile.mkdtemp(prefix="missed-", dir=Path(plan.directory).parent)
+    users_options = options.env_option_overrides
+    dump_options = {"xla_dump_to": folder, "xla_dump_hlo_pass_re": "autotun", "xla_dump_hlo_module_re": ""}
+    options.env_option_overrides = [*(dict(users_options) | dump_options).items()]
+    try:
+        with suppress(jax.errors.JaxRuntimeError):
+            _compile_by_plan(compile_module, options, plan)
+    finally:
+        options.env_option_overrides = users_options
+    return folder
 
 
 def _begin(backend: Any, options: Any) -> _Plan | None:

@@ -30,6 +30,8 @@ class JobConfig:
     frozen: bool = False
     offline: bool = False
     warm: bool = False
+    locked: str | None = None  # This is the path of the lock file that holds all the job may use.
+    writes_lock: bool = False
 
     # The job's first agent fills in the rest. If it dies, the agent that replaces it goes on from here.
     address: str | None = None  # This is the agent's socket.
@@ -41,6 +43,11 @@ class JobConfig:
     added_xla_flags: str = ""  # This is the text that `run` has appended to XLA_FLAGS.
     # These are JAX's variables that `run` has set, each with its earlier value and the new one.
     replaced_variables: Mapping[str, tuple[str | None, str]] = field(default_factory=dict)
+
+    @property
+    def frozen_option(self) -> str:
+        """The option that has made the job frozen, for messages."""
+        return "--frozen" if self.locked is None else "--locked"
 
     def to_variables(self) -> dict[str, str]:
         values = asdict(self)

@@ -40,9 +40,12 @@ def discard(key: Key, kernel: str, reason: str) -> None:
 
 def fail_if_frozen(key: Key, kernel: str) -> None:
     """Raise an error in place of tuning, which could wait for ever for a rank that has hit."""
-    if connection.config().frozen:
+    config = connection.config()
+    if config.frozen:
         connection.notify("frozen_miss", key=key)
-        raise RuntimeError(f"tunecache has no result for {kernel}, and --frozen forbids tuning it.")
+        raise RuntimeError(
+            f"tunecache has no result for {kernel}, and {config.frozen_option} forbids tuning it."
+        )
 
 
 @contextmanager
@@ -76,7 +79,7 @@ def unshared_tuning(kernel: str) -> Iterator[None]:
 
 def report_unshared(kernel: str, seconds: float) -> None:
     if connection.config().frozen:
-        warn(f"{kernel} cannot be shared, so it is tuned in spite of --frozen.")
+        warn(f"{kernel} cannot be shared, so it is tuned in spite of {connection.config().frozen_option}.")
     connection.notify("unshared", kernel=kernel, seconds=seconds)
 
 

@@ -51,15 +51,15 @@ def count_hit(key: Key) -> None:
     connection.notify("count_hit", key=key)
 
 
-def put(key: Key, result: str) -> str | None:
-    """Upload a result. If another config was stored first, return that result."""
-    reply = connection.call("put", key=key, result=result)
+def put(key: Key, result: str, seconds: float | None = None) -> str | None:
+    """Upload a result that took `seconds` to find. If another config was stored first, return that result."""
+    reply = connection.call("put", key=key, result=result, seconds=seconds)
     return reply.get("winner") if reply else None
 
 
-def put_pending(key: Key, result: str) -> None:
+def put_pending(key: Key, result: str, seconds: float | None = None) -> None:
     """Queue a result that may not be final. Its upload is delayed, since the first write would win."""
-    connection.call("put_pending", key=key, result=result)
+    connection.call("put_pending", key=key, result=result, seconds=seconds)
 
 
 def withdraw_pending(key: Key) -> None:

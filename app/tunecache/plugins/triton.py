@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -51,7 +52,7 @@ class CacheManager(FileCacheManager):
                 return None
             key, timings = search.find((), partial(_key, filename, self.key), check_fit=False)
             if not timings:
-                self._share = partial(search.share, key, caller["tuning_key"])
+                self._share = partial(search.share, key, caller["tuning_key"], time.monotonic())
                 return None if results.is_available() else super().get_file(filename)
             pairs = [(vars(config), timing) for config, timing in timings.items()]
             path = super().put(json.dumps({"configs_timings": pairs}), filename, binary=False)
@@ -127,13 +128,14 @@ def _check_remote_cache(
             tuner.bench_time = 0.0
         else:
             reports.fail_if_frozen(key, search.name)
+            started = time.monotonic()
             with reports.reported_by_plugin(True):
                 if results.is_available():
                     bench_fn()
                 elif _run_without_tunecache(tuner, tuning_key, configs, bench_fn):
                     return True
             with reports.catch_errors():
-                winner = search.share(key, tuning_key)
+                winner = search.share(key, tuning_key, started)
                 timings = winner if winner and search.fits(fastest(winner)) else None
     if timings:
         search.prepare_first_launch(fastest(timings))

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import json
 import math
+import time
 from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
@@ -88,8 +89,12 @@ class Search:
             return None
         return {offered[_identity(fields)]: timing for fields, timing in pairs}
 
-    def share(self, key: Key, tuning_key: Any) -> Timings | None:
-        """Upload the timings that Triton has just measured. If others were stored first, return those."""
+    def share(self, key: Key, tuning_key: Any, started: float) -> Timings | None:
+        """Upload the timings that Triton has measured since the monotonic time `started`.
+
+        If others were stored first, return those.
+        """
+        seconds = time.monotonic() - started
         timings = self._tuner.configs_timings
         pairs = [(vars(_plain(config)), timing) for config, timing in timings.items()]
         record = {"key": list(map(str, tuning_key)), "configs_timings": pairs, "benchmark": self._benchmark()}
@@ -102,7 +107,7 @@ class Search:
             reports.discard(key, self.name, reason)
             return None
         # A benchmark may return NumPy's numbers.
-        winner = results.put(key, json.dumps(record, default=float))
+        winner = results.put(key, json.dumps(record, default=float), seconds)
         return self.read(winner) if winner else None
 
     def prepare_first_launch(self, config: Any) -> None:
@@ -193,7 +198,7 @@ def fastest(timings: Timings) -> Any:
 
 def _is_measured(timing: Any) -> bool:
     times = timing if isinstance(timing, list | tuple) else [timing]
-    return bool(times) and all(0 <= time < math.inf for time in times)
+    return bool(times) and all(0 <= timing < math.inf for timing in times)
 
 
 def _plain(config: Any) -> Any:

@@ -5,11 +5,11 @@ from tunecache.plugins.frameworks import JAX, PluginSelection
 from tunecache.runner.detection import Installed
 
 _NO_EVIDENCE_FROM_XLA = (
-    "warning: --frozen has no evidence that XLA consulted the cache, since XLA wrote no dump. "
+    "warning: {option} has no evidence that XLA consulted the cache, since XLA wrote no dump. "
     "The command may have compiled nothing on a GPU, or replaced XLA_FLAGS instead of adding to it."
 )
 _NO_EVIDENCE_FROM_PLUGINS = (
-    "warning: --frozen has no evidence that the command consulted the cache, "
+    "warning: {option} has no evidence that the command consulted the cache, "
     "since neither XLA nor a plugin reported a lookup."
 )
 
@@ -29,16 +29,16 @@ class Advisor:
         """`unexpectedly_empty` means that XLA's directory is empty, and no warning has said why."""
         config, installed, job = self._config, self._installed, self._agent.job
         self._check_plugins(selection)
-        if unexpectedly_empty and not self._lacks_jax:
+        if unexpectedly_empty and not self._lacks_jax and config.locked is None:
             no_entries = f"there are no entries for XLA from namespace {config.namespace}"
             if config.devices:
-                self._log(f"{no_entries} for that --device, which must be named as `tunecache ls` shows it.")
+                self._log(f"{no_entries} for that --device. Give a model, as `tunecache ls` shows it.")
             elif config.offline:
                 self._log(f"{no_entries} in the local copy for this server and toolchain.")
             elif config.frozen:
                 self._log(f"{no_entries}.")
         ranks_agree = installed.plugins == (JAX,) and JAX in selection.plugins and not installed.has_other_xla
-        if job.multi_process and config.snapshot is None and not ranks_agree:
+        if job.multi_process and config.snapshot is None and config.locked is None and not ranks_agree:
             self._log(
                 "this job has several processes. Unless it uses only JAX, "
                 "pass --snapshot JOB_ID to give all the same entries."
@@ -48,13 +48,16 @@ class Advisor:
         # Without its plugin, JAX is checked through XLA_FLAGS.
         installed = [plugin for plugin in self._installed.plugins if plugin != JAX]
         off = [plugin for plugin in installed if plugin not in selection.plugins]
+        if self._config.writes_lock and off:
+            self._log(f"warning: these plugins are off, so their kernels are not locked: {', '.join(off)}.")
         if not (self._config.frozen and off):
             return
+        option = self._config.frozen_option
         if off == installed:
-            self._log("warning: the plugins are off, so --frozen checks only XLA's kernels.")
+            self._log(f"warning: the plugins are off, so {option} checks only XLA's kernels.")
         else:
             self._log(
-                f"warning: these plugins are off, so --frozen does not check their kernels: {', '.join(off)}."
+                f"warning: these plugins are off, so {option} does not check their kernels: {', '.join(off)}."
             )
 
     def check_output(self, summary: Summary, *, command_succeeded: bool) -> bool:
@@ -65,7 +68,7 @@ class Advisor:
         if failed:
             self._log(
                 f"error: {agent.frozen_misses:,} of the job's compiles or kernels missed the cache, "
-                "which --frozen forbids."
+                f"which {config.frozen_option} forbids."
             )
         if xla.invalid_files:
             self._log(
@@ -96,7 +99,10 @@ class Advisor:
     def _check_evidence(self, summary: Summary) -> None:
         """Warn about a job in which XLA has left no trace."""
         expects_dump = self._has_directory and not self._lacks_jax
+        option = self._config.frozen_option
         if not (summary.reused or summary.tuned):
-            self._log(_NO_EVIDENCE_FROM_XLA if expects_dump else _NO_EVIDENCE_FROM_PLUGINS)
+            self._log(
+                (_NO_EVIDENCE_FROM_XLA if expects_dump else _NO_EVIDENCE_FROM_PLUGINS).format(option=option)
+            )
         elif expects_dump and self._agent.job.toolchain is not None:
-            self._log(_NO_EVIDENCE_FROM_XLA)
+            self._log(_NO_EVIDENCE_FROM_XLA.format(option=option))

@@ -1,7 +1,7 @@
 """The steps that `tunecache run` takes before and after the command."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,9 +16,10 @@ from tunecache.core.errors import InvalidInputError, TunecacheError
 from tunecache.kinds.xla import releases
 from tunecache.plugins.frameworks import JAX, OLDEST_JAX, PLUGINS_VARIABLE, PluginSelection
 from tunecache.plugins.job_config import JobConfig
-from tunecache.runner import detection
+from tunecache.runner import detection, locking
 from tunecache.runner.advice import Advisor
 from tunecache.runner.command_directory import CommandDirectory
+from tunecache.runner.summary import RunReport
 
 _BOOTSTRAP = Path(plugins.__file__).with_name("bootstrap")
 _JAX_CACHE_VARIABLE = "JAX_ENABLE_COMPILATION_CACHE"
@@ -26,10 +27,9 @@ _JAX_CACHE_VARIABLE = "JAX_ENABLE_COMPILATION_CACHE"
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """What the last lines of a run report."""
+    """What a job has done, and whether that fails the run."""
 
     summary: Summary
-    unshared_seconds: Mapping[str, float]
     failed: bool  # This is true if the job broke a rule of --frozen or --strict.
     stopped_by_plugin: bool  # This is true if a plugin has raised an error in place of tuning.
 
@@ -83,9 +83,10 @@ class RunSession:
         variables = {"XLA_FLAGS": os.environ.get("XLA_FLAGS", "")}
         if self._directory:
             variables |= self._point_xla_to(self._directory)
-        if config.frozen:
-            variables[_JAX_CACHE_VARIABLE] = "false"  # A cached executable would hide a miss.
+        if config.frozen or config.writes_lock:
+            variables[_JAX_CACHE_VARIABLE] = "false"  # A cached executable would hide its lookups.
         agent.begin_job(
+            program=self._command[0],
             toolchain=self._toolchain,
             dump=self._directory.dump if self._directory else None,
             shares_xla_results=self._user_flags.sharing_obstacle is None,
@@ -120,9 +121,27 @@ class RunSession:
         failed = self._advisor.check_output(summary, command_succeeded=command_succeeded)
         return Outcome(
             summary,
-            agent.unshared_seconds,
             failed=failed or (config.strict and agent.has_failed) or (config.frozen and summary.tuned > 0),
             stopped_by_plugin=agent.refused_kernels > 0,
+        )
+
+    def write_lock(self, path: Path, outcome: Outcome) -> None:
+        count = locking.write(path, self._agent, outcome.summary)
+        if self._agent.unshared_seconds:
+            self._messages.note(f"warning: the tuning that cannot be shared is not in {path}.")
+        self._messages.note(f"wrote {count:,} {'entry' if count == 1 else 'entries'} to {path}.")
+
+    def report_end(self, outcome: Outcome, exit_status: int) -> RunReport:
+        agent = self._agent
+        missed = [use.name for use in agent.uses().values() if use.outcome != "hit"]
+        return RunReport(
+            summary=outcome.summary,
+            program=agent.program,
+            unshared_seconds=agent.unshared_seconds,
+            forbidden_kernels=missed if self._config.frozen else [],
+            frozen_option=self._config.frozen_option,
+            exit_status=exit_status,
+            job_url=agent.report_end(exit_status),
         )
 
     def _needs_full_directory(self) -> bool:
@@ -184,7 +203,8 @@ class RunSession:
         flags, variables = directory.point_xla_here(user, may_leave_machine=launcher is not None)
         # The JAX plugin needs none of this, and undoes it.
         for_jax = {xla_flags.JAX_XLA_CACHES: xla_flags.jax_xla_caches(user)}
-        if not self._config.frozen and self._must_turn_jax_cache_off(directory):
+        is_off = self._config.frozen or self._config.writes_lock
+        if not is_off and self._must_turn_jax_cache_off(directory):
             for_jax[_JAX_CACHE_VARIABLE] = "false"
         replaced = {name: (os.environ.get(name), value) for name, value in for_jax.items()}
         self._agent.config = replace(self._agent.config, added_xla_flags=flags, replaced_variables=replaced)
@@ -209,7 +229,7 @@ class RunSession:
         return True
 
     def _plugins(self) -> PluginSelection:
-        if not self._config.offline:
+        if not self._config.offline or self._config.locked is not None:
             return self._selection
         # Only XLA's entries are kept on disk. The other frameworks use their own caches.
         return PluginSelection({PLUGINS_VARIABLE: JAX if JAX in self._selection.plugins else "none"})

@@ -10,7 +10,7 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp
 
 from tunecache.api import problems
-from tunecache.api.routes import health, table
+from tunecache.api.routes import examples, health, table
 from tunecache.core.release import VERSION
 from tunecache.dashboard import routes as dashboard
 from tunecache.dashboard.rendering import handle_not_found
@@ -24,6 +24,10 @@ class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
         document = super().openapi()
         document["components"]["schemas"].update(table.body_schemas())
+        for methods in document["paths"].values():
+            operation = methods.get("post", {})
+            if example := examples.BODIES.get(operation.get("operationId")):
+                operation["requestBody"]["content"]["application/json"]["example"] = example
         return document
 
 

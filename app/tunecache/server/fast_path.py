@@ -42,7 +42,7 @@ def with_entries_from_memory(regular_path: ASGIApp, app: FastAPI) -> ASGIApp:
         if entry is None or not (caller := _authorize_from_memory(replica, headers, "read", namespace_name)):
             return await regular_path(scope, receive, send)
         nanoseconds = time.perf_counter_ns() - started
-        replica.recorder.fast_path_hit(namespace_name, entry.group, nanoseconds)
+        replica.recorder.fast_path_hit(namespace_name, entry, nanoseconds)
         current_id = request_id(headers.get(ID_HEADER))
         if logs_every_request:
             logs.request_id.set(current_id.decode())

@@ -1,23 +1,10 @@
 """Namespace lookups that several services share."""
 
-from collections.abc import Collection
-
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.errors import NotFoundError
 from tunecache.core.namespaces import Namespace
-from tunecache.kinds import registry
-from tunecache.store.queries import entries, namespaces
-
-
-async def device_names(
-    connection: AsyncConnection, namespace: Namespace | None, devices: Collection[str | None]
-) -> dict[str, str]:
-    """Return readable names for those of `devices` that are fingerprints."""
-    if namespace is None or not devices:
-        return {}
-    aliases = registry.device_aliases(await entries.device_names(connection, namespace))
-    return {alias: name for alias, name in aliases.items() if alias in devices}
+from tunecache.store.queries import namespaces
 
 
 async def require_namespace(

@@ -9,10 +9,12 @@ from tunecache.core.errors import UnavailableError
 from tunecache.service import retention
 from tunecache.service.audit import AuditService
 from tunecache.service.auth.authenticator import Authenticator
+from tunecache.service.auth.last_use import LastUseRecorder
 from tunecache.service.auth.rate_limiter import RateLimiter
 from tunecache.service.auth.sessions import SessionService
 from tunecache.service.auth.tokens import TokenService
 from tunecache.service.coherence import Coherence
+from tunecache.service.devices import DeviceService
 from tunecache.service.entries.claims import ClaimService
 from tunecache.service.entries.conflicts import ConflictService
 from tunecache.service.entries.invalidation import InvalidationService
@@ -25,6 +27,9 @@ from tunecache.service.explain.explanations import ExplainService
 from tunecache.service.explain.families import FamilyService
 from tunecache.service.explain.links import LinkService
 from tunecache.service.health import HealthService
+from tunecache.service.jobs.records import JobService
+from tunecache.service.jobs.reports import JobReportService
+from tunecache.service.jobs.retention import purge_jobs
 from tunecache.service.periodic import repeating
 from tunecache.service.settings import Settings
 from tunecache.service.statistics.metrics import MetricsService
@@ -51,10 +56,12 @@ class Replica:
     database: Database  # Tests inspect the tables through this. Routes and pages must not use it.
     health: HealthService
     audit: AuditService
+    devices: DeviceService
 
     # auth/
     authenticator: Authenticator
     rate_limiter: RateLimiter
+    last_use: LastUseRecorder
     sessions: SessionService
     tokens: TokenService
 
@@ -79,6 +86,10 @@ class Replica:
     usage: UsageService
     metrics: MetricsService
 
+    # jobs/
+    job_reports: JobReportService
+    jobs: JobService
+
     # explain/
     explanations: ExplainService
     families: FamilyService
@@ -101,6 +112,9 @@ async def open_replica(settings: Settings) -> AsyncIterator[Replica]:
         await stack.enter_async_context(repeating(recorder.save, _SAVE_SECONDS))
         for task in (retention.purge_entries, retention.purge_records, indexer.index_batch):
             await stack.enter_async_context(repeating(partial(task, database), _MAINTENANCE_SECONDS))
+        last_use = LastUseRecorder(database)
+        for step in (last_use.save, partial(purge_jobs, database, settings)):
+            await stack.enter_async_context(repeating(step, _MAINTENANCE_SECONDS))
         reads = ReadService(database, coherence, MemoryTier(settings.memory_bytes), redis)
         authenticator = Authenticator(database, coherence, settings.admin_token)
         rate_limiter = RateLimiter(settings.token_requests_per_second)
@@ -109,8 +123,10 @@ async def open_replica(settings: Settings) -> AsyncIterator[Replica]:
             database=database,
             health=HealthService(database, redis),
             audit=AuditService(database),
+            devices=DeviceService(database),
             authenticator=authenticator,
             rate_limiter=rate_limiter,
+            last_use=last_use,
             sessions=SessionService(database, authenticator, rate_limiter),
             tokens=TokenService(database, coherence, authenticator),
             reads=reads,
@@ -118,7 +134,7 @@ async def open_replica(settings: Settings) -> AsyncIterator[Replica]:
             listing=ListingService(database),
             invalidation=InvalidationService(database, coherence),
             undo=UndoService(database, coherence),
-            conflicts=ConflictService(coherence, recorder),
+            conflicts=ConflictService(database, coherence, recorder),
             claims=ClaimService(database, reads),
             changes=ChangeService(database),
             snapshots=SnapshotService(database, settings.snapshot_seconds),
@@ -128,6 +144,8 @@ async def open_replica(settings: Settings) -> AsyncIterator[Replica]:
             misses=MissService(database),
             usage=UsageService(database),
             metrics=MetricsService(database, recorder),
+            job_reports=JobReportService(database, settings),
+            jobs=JobService(database, settings.job_lost_seconds),
             explanations=ExplainService(database),
             families=FamilyService(database),
             links=LinkService(database),

@@ -42,6 +42,10 @@ async def purge_records(database: Database) -> bool:
         statistics={
             seconds: int(now.timestamp()) - kept - seconds for seconds, kept in rollups.KEPT_SECONDS.items()
         },
+        miss_counts={
+            seconds: int(now.timestamp()) - kept - seconds
+            for seconds, kept in misses.COUNTS_KEPT_SECONDS.items()
+        },
     )
     for table, expired in retention.expired_rows(cutoffs):
         async with database.transaction() as connection:

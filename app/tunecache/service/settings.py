@@ -32,6 +32,9 @@ class Settings(BaseSettings):
     snapshot_seconds: float = Field(7 * 24 * 3600, gt=0, le=366 * 24 * 3600)
     token_requests_per_second: float | None = Field(None, ge=0.001, le=1e9)
     quotas: str = ""
+    max_jobs: int = Field(1_000_000, ge=1)
+    max_job_bytes: int = Field(8192 * MIB, ge=MIB)
+    job_lost_seconds: float = Field(120, ge=1, le=24 * 3600)
     banner: str | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     memory_bytes: int = Field(256 * MIB, ge=0)

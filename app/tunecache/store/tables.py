@@ -10,6 +10,7 @@ from sqlalchemy import (
     Column,
     DateTime,
     Dialect,
+    Float,
     Index,
     Integer,
     LargeBinary,
@@ -22,7 +23,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import JSONB
 
-from tunecache.core.statistics import COUNTS
+from tunecache.core.statistics import COUNTS, SAVINGS
 
 
 class UtcTime(TypeDecorator[datetime]):
@@ -107,6 +108,7 @@ entries = Table(
     Column("removal_sequence", BigInteger),
     # This is true if the key had no version, and was given that of the namespace.
     Column("stamped", Boolean, nullable=False, server_default=false()),
+    Column("tuning_seconds", Float),
     Index(
         "ix_entries_digest", "digest", "generation", unique=True, **_partial_index("invalidated_at IS NULL")
     ),
@@ -156,6 +158,7 @@ conflicts = Table(
     Column("writer", Text, nullable=False),
     Column("labels", _Json, nullable=False),
     Column("created_at", UtcTime, nullable=False),
+    Column("tuning_seconds", Float),
 )
 
 # Records which keys a toolchain uses. That stays true across bumps, so the rows refer to digests.
@@ -256,6 +259,7 @@ tokens = Table(
     Column("expires_at", UtcTime),
     Column("revoked_at", UtcTime),
     Column("last_change", BigInteger, nullable=False, index=True),
+    Column("last_used_at", UtcTime),
     Index("ix_tokens_name", "name", unique=True, **_partial_index("revoked_at IS NULL")),
 )
 
@@ -327,7 +331,8 @@ statistics = Table(
     *_key_columns("label"),
     Column("start", BigInteger, primary_key=True),
     *_key_columns("value", "kind", "device", "version"),
-    *(Column(name, BigInteger, nullable=False) for name in COUNTS),
+    *(Column(name, BigInteger, nullable=False) for name in COUNTS if name not in SAVINGS),
+    *(Column(name, BigInteger, nullable=False, server_default="0") for name in SAVINGS),
     Index("ix_statistics_age", "seconds", "start"),
 )
 
@@ -371,4 +376,82 @@ misses = Table(
     Column("times", BigInteger, nullable=False),
     Column("first_at", UtcTime, nullable=False),
     Column("last_at", UtcTime, nullable=False),
+    Column("tuning_milliseconds", BigInteger, nullable=False, server_default="0"),
+    # This is true if the key only ever missed without a version, and was given that of the namespace.
+    Column("stamped", Boolean, nullable=False, server_default=false()),
+)
+
+# Counts each key's misses in the `seconds` that follow the Unix time `start`. The label is NAME=VALUE, or is
+# empty for the misses of all traffic.
+miss_counts = Table(
+    "miss_counts",
+    metadata,
+    *_key_columns("namespace", "label"),
+    Column("seconds", Integer, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    *_key_columns("digest"),
+    Column("times", BigInteger, nullable=False),
+    Column("tuning_milliseconds", BigInteger, nullable=False),
+    Index("ix_miss_counts_age", "seconds", "start"),
+)
+
+# Holds the GPU model that a writer has reported for each of XLA's devices.
+device_models = Table(
+    "device_models",
+    metadata,
+    *_key_columns("namespace", "fingerprint"),
+    Column("model", Text, nullable=False),
+)
+
+# A job sums up its ranks, so that a list of jobs never reads them.
+jobs = Table(
+    "jobs",
+    metadata,
+    *_key_columns("id"),
+    Column("namespace", _Bytewise, nullable=False),
+    Column("reporter", _Bytewise, nullable=False),
+    Column("started_at", UtcTime, nullable=False, index=True),
+    Column("updated_at", UtcTime, nullable=False),
+    Column("ranks", Integer, nullable=False),
+    Column("running_ranks", Integer, nullable=False),
+    Column("exit_status", Integer),
+    Column("description", _Json, nullable=False),
+    Column("counts", _Json, nullable=False),
+    Column("bytes", BigInteger, nullable=False),
+    Index("ix_jobs_reporter", "reporter", "namespace", "started_at"),
+)
+
+# One row for each agent of a job.
+job_ranks = Table(
+    "job_ranks",
+    metadata,
+    *_key_columns("job_id", "id"),
+    Column("number", BigInteger, nullable=False),  # This is the number of the rank's last report.
+    Column("started_at", UtcTime, nullable=False),
+    Column("updated_at", UtcTime, nullable=False),
+    Column("ended", Boolean, nullable=False),
+    Column("exit_status", Integer),
+    Column("description", _Json, nullable=False),
+    Column("counts", _Json, nullable=False),
+    Column("bytes", BigInteger, nullable=False),
+    Column("misses", BigInteger, nullable=False),
+    Column("kernels", LargeBinary),  # This is compressed JSON. A row for each kernel would be far larger.
+)
+
+# Indexes the jobs by their labels, devices and status. See service/jobs/facets.py.
+job_facets = Table(
+    "job_facets",
+    metadata,
+    *_key_columns("namespace", "facet"),
+    Column("started_at", UtcTime, primary_key=True),
+    Column("job_id", _Bytewise, primary_key=True, index=True),
+)
+
+# Holds the number and size of each token's jobs. A row's lock guards those jobs.
+job_totals = Table(
+    "job_totals",
+    metadata,
+    *_key_columns("reporter", "namespace"),
+    Column("jobs", BigInteger, nullable=False),
+    Column("bytes", BigInteger, nullable=False),
 )

@@ -1,7 +1,5 @@
 """Has FlashInfer's autotuner time a matmul that is split in several ways, and choose one for each bucket."""
 
-import sys
-
 import reporting
 import torch
 from flashinfer import autotuner
@@ -21,7 +19,7 @@ class SplitMatmul(TunableRunner):
 
 reporting.count_calls(AutoTuner, "_profile_single_kernel")
 config = TuningConfig(dynamic_tensor_specs=(DynamicTensorSpec((0,), (0,), BUCKETS, lambda size: size),))
-weights = torch.randn(1024, 1024 if "other" in sys.argv else 2048, device="cuda")
+weights = torch.randn(1024, 2048, device="cuda")
 runners = [SplitMatmul()]
 
 

@@ -1,7 +1,5 @@
 """Tunes a Helion kernel with a short search, and runs it."""
 
-import sys
-
 import helion
 import helion.language as hl
 import reporting
@@ -18,7 +16,7 @@ def double(x):
 
 
 reporting.count_calls(BaseSearch, "autotune")
-x = torch.randn(1024 if "other" in sys.argv else 2048, 1024, device="cuda")
+x = torch.randn(2048, 1024, device="cuda")
 config = double.autotune([x], force=False)
 torch.testing.assert_close(double(x), 2 * x)
 reporting.report(config.to_json())

@@ -1,7 +1,6 @@
 """Compiles a small model under `max-autotune`, and compares its output with eager PyTorch's."""
 
 import re
-import sys
 
 import reporting
 import torch
@@ -15,7 +14,7 @@ for caller in (ExternKernelCaller, TritonTemplateCaller):
 reporting.count_calls(CachingAutotuner, "bench")
 
 torch.manual_seed(0)
-width = 1001 if "other" in sys.argv else 2003  # Inductor considers padding a matmul of such a size.
+width = 2003  # Inductor considers padding a matmul of such a size.
 model = Sequential(
     Conv2d(16, 32, 3, padding=1), Flatten(), Linear(2048, width), GELU(), LayerNorm(width),
     Linear(width, 512), Softmax(-1),

@@ -3,13 +3,12 @@
 import hashlib
 import json
 import re
-import sys
 import time
 
 import jax
 import jax.numpy as jnp
 
-WIDTH = 1536 if "other" in sys.argv else 1024
+WIDTH = 1024
 
 
 def loss(weights, images):

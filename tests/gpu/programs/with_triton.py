@@ -1,7 +1,5 @@
 """Tunes and runs a Triton kernel that adds to its output, so that it needs `reset_to_zero`."""
 
-import sys
-
 import reporting
 import torch
 import triton
@@ -21,7 +19,7 @@ def add_up(values, total, size, BLOCK: tl.constexpr):
 
 
 reporting.count_calls(Autotuner, "_bench")
-size = 3_000_000 if "other" in sys.argv else 4_000_000
+size = 4_000_000
 values = torch.ones(size, dtype=torch.int32, device="cuda")
 total = torch.full((1,), 7, dtype=torch.int32, device="cuda")
 add_up[lambda meta: (triton.cdiv(size, meta["BLOCK"]),)](values, total, size)

@@ -9,7 +9,7 @@ import venv
 
 import pytest
 
-from tests.support.machine import pretend_xla, through_shell
+from tests.support.machine import RunResult, pretend_xla, through_shell
 from tests.support.plugin_steps import PROGRAM, counts, entry, run_standalone, start_standalone, stored
 from tests.support.processes import wait_until
 from tests.support.samples import CLASSIC, FINGERPRINT
@@ -36,7 +36,7 @@ def test_command_without_a_plugin_shares_while_it_runs(ns, machine, fixture, cou
     with machine.start(*pretend_xla(fixture, "--then", "read line")) as job:
         wait_until(lambda: ns.export()[1]["entries"] == count, "the running job's results, with their keys")
         wait_until(lambda: ns.get("stats")["misses"] == count, "the running job's usage")
-        assert job.communicate("\n")[1] == f"tunecache: 0 reused, {count} tuned and shared\n"
+        assert RunResult(*job.communicate("\n")).lines == [f"tunecache: 0 reused, {count} tuned and shared"]
     assert ns.get("stats")["misses"] == count
 
 
@@ -45,7 +45,7 @@ def test_result_is_uploaded_before_its_key_is_known_and_gets_the_key_later(ns, m
     dump = f'read line; cp {CLASSIC}/results.pb "$TEST_UNDECLARED_OUTPUTS_DIR/tunecache-dump.pb"'
     with machine.start(*pretend_xla(CLASSIC, "--no-dump", "--then", dump)) as job:
         wait_until(lambda: len(ns.get("entries")["entries"]) == 58, "the results of an unfinished compile")
-        assert job.communicate("\n")[1] == "tunecache: 0 reused, 58 tuned and shared\n"
+        assert RunResult(*job.communicate("\n")).lines == ["tunecache: 0 reused, 58 tuned and shared"]
     assert ns.export()[1]["entries"] == 58
 
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from tests.support.processes import free_port
-from tests.support.samples import CLASSIC, FINGERPRINT, H100, entry, gemm
+from tests.support.samples import CLASSIC, FINGERPRINT, entry, gemm
 from tests.support.server import Server, run
 
 
@@ -14,7 +14,7 @@ def test_ls_pages_filters_and_names_devices(ns):
     assert len(ns.cli_json("ls")["entries"]) == 1578
     assert len(ns.cli_json("ls", "--limit", 1001, "--since", "1h")["entries"]) == 1001
     rows = ns.cli("ls", "--kind", "xla-fingerprint").stdout.splitlines()[1:]
-    assert (len(rows), all(row.endswith(H100) for row in rows)) == (20, True)
+    assert (len(rows), all("  NVIDIA H100 80GB HBM3, DNN 9.10.0  " in row for row in rows)) == (20, True)
     assert "No entries match" in ns.cli("ls", "--until", "2020-01-01").stderr
 
 

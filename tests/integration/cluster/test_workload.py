@@ -90,7 +90,7 @@ def check(server):
         "hit rate   53.1%",
         "hits       17 (",
         "misses     15",
-        "4 new HLO",
+        "4 new kernel",
         "2 known on another device",
     ):
         assert line in text

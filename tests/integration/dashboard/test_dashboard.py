@@ -8,13 +8,14 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import PHONE, chromium, visiting
+from tests.support.jobs import job_ids, kernel, report_job
 from tests.support.processes import Process, needs, wait_until
 from tests.support.samples import CLASSIC, FINGERPRINT, H100, entry, gemm, json_entry
 from tests.support.server import COMMAND, Server, bearer, environment, run
 
 pytestmark = needs("chromium")
 
-PAGES = ["/", "/devices", "/labels", "/misses", "/entries", "/conflicts", "/audit"]
+PAGES = ["/", "/jobs", "/devices", "/labels", "/misses", "/entries", "/conflicts", "/audit"]
 MARKUP = '</pre></script>"><img src=x onerror=alert(1)><b id=planted>{{7*7}}&amp;'
 
 
@@ -41,6 +42,19 @@ def filled():
         ns.write({**keys[0], "result": gemm(7)}, {"digest": "k" * 43, "result": gemm(1)})
         ns.results({"digest": "m" * 43})
         ns.write(json_entry("triton", "a"), json_entry("triton", "a", 8))
+        long_name = "x" * 63
+        for outcome in ("hit", "missed"):
+            kernels = [kernel(key | {"kind": "xla"}, outcome, config=gemm(1)) for key in keys[:3]]
+            for _rank in range(2):
+                report_job(
+                    ns,
+                    group=outcome,
+                    kernels=kernels,
+                    devices=[H100],
+                    program=long_name,
+                    labels={"host": long_name * 4},
+                )
+        server.namespace(long_name).write(entry("a"), labels={long_name: long_name * 4})
         yield server
 
 
@@ -63,6 +77,10 @@ def every_page(page, query=""):
         for link in links[:1] + links[-1:]:
             assert page.goto(link).status == 200
             yield link
+            if path == "/jobs" and page.locator("td.kernel a[href*=misses]").count():
+                page.locator("td.kernel a").first.click()
+                expect(page.get_by_role("heading", name="Key", exact=True)).to_be_visible()
+                yield page.url
 
 
 @pytest.mark.parametrize("options", [{}, {**PHONE, "color_scheme": "dark"}], ids=["desktop", "phone"])
@@ -74,6 +92,58 @@ def test_every_page_shows_full_and_empty_and_fits_the_screen(browser, filled, op
                     path
                 )
                 assert page.locator(".empty").count() == (empty and path != "/audit"), path
+
+
+@pytest.mark.parametrize("options", [{}, PHONE], ids=["desktop", "phone"])
+def test_jobs_are_filtered_and_compared(browser, filled, options):
+    with signed_in(browser, filled, **options) as page:
+        page.get_by_role("link", name="Jobs", exact=True).click()
+        page.get_by_label("Device", exact=True).fill("H200")
+        page.keyboard.press("Enter")
+        expect(page.get_by_text("No job of the last 24 hours matches")).to_be_visible()
+        page.get_by_label("Device", exact=True).fill("h100")
+        page.keyboard.press("Enter")
+        for job in job_ids(filled.namespace("default")):
+            page.get_by_label(f"Compare job {job}").check()
+        page.get_by_role("button", name="Compare two jobs").click()
+        expect(page.get_by_role("heading", name="Different outcomes (3)")).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
+
+
+def test_long_names_fit_a_phone_and_the_menu_closes_on_escape(browser, filled):
+    token = filled.new_token("admin", name="t" * 63)["token"]
+    with signed_in(browser, filled, token, **PHONE) as page:
+        for path in every_page(page, f"?namespace={'x' * 63}"):
+            assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["viewport"]["width"], path
+        page.locator(".menu summary").click()
+        expect(page.locator(".menu ul")).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["viewport"]["width"]
+        page.keyboard.press("Escape")
+        expect(page.locator(".menu ul")).to_be_hidden()
+
+
+def test_signing_in_again_returns_to_the_page_and_the_form(browser, filled):
+    ns = filled.namespace()
+    ns.write(entry("f16[2,3]"), entry("f16[2,3]", 2))
+    with signed_in(browser, filled) as page:
+
+        def sign_in_again():
+            page.get_by_label("Token").fill("secret")
+            page.keyboard.press("Enter")
+
+        page.context.clear_cookies()
+        page.goto(f"/conflicts?namespace={ns.name}&q=f16[2,3]")
+        sign_in_again()
+        page.get_by_text("Promote or dismiss").click()
+        page.get_by_label("Reason").fill("noise & more")
+        page.context.clear_cookies()
+        page.get_by_role("button", name="Dismiss it").click()
+        sign_in_again()
+        expect(page.get_by_role("searchbox")).to_have_value("f16[2,3]")
+        expect(page.get_by_label("Reason")).to_have_value("noise & more")
+        page.get_by_role("button", name="Dismiss it").click()
+        expect(page.get_by_role("heading", name="Config", exact=True)).to_be_visible()
+    assert ns.get("conflicts")["conflicts"] == []
 
 
 def test_chart_is_drawn_with_the_bump_marked_in_either_theme(browser, filled):
@@ -132,7 +202,7 @@ def test_search_and_promotion_work_by_keyboard_alone(browser, filled):
         page.keyboard.press("Enter")
         tab_to(page.get_by_text("Promote")).press("Enter")
         tab_to(page.get_by_label("Reason")).type("it is faster\n")
-        expect(page.locator(".results code")).to_have_text([gemm(2), gemm(1)])
+        expect(page.locator(".results > li > div > code")).to_have_text([gemm(2), gemm(1)])
         assert ns.results(entry("100%_odd")) == [gemm(2)]
         tab_to(page.get_by_role("link", name="Audit log")).press("Enter")
         expect(page.locator("tbody tr").first).to_contain_text("it is faster")
@@ -197,10 +267,17 @@ def test_markup_stays_text(browser, filled):
     ns.write(odd, {**odd, "result": f"other {{ name: {json.dumps(MARKUP)} }}"}, labels=labels)
     ns.post("links", model=MARKUP, kernels=[{"hlo": odd["hlo"], "op_names": [MARKUP]}])
     ns.post("lookup", keys=[{"device": MARKUP + "2", "hlo": odd["hlo"]}], labels=labels)
+    missed = kernel(odd | {"device": MARKUP + "2"}, "tuned", config=MARKUP, upload="stored")
+    jobs = [
+        report_job(ns, program=MARKUP, labels=labels, devices=[MARKUP], kernels=kernels)
+        for kernels in ([missed], [])
+    ]
     with signed_in(browser, filled) as page:
         for path in every_page(page, f"?namespace={ns.name}"):
             assert page.locator("#planted, main img").count() == 0, path
             assert path == "/" or MARKUP in page.locator("main").text_content(), path
+        page.goto(f"/jobs/compare?namespace={ns.name}&job={jobs[0]}&job={jobs[1]}")
+        assert page.locator("#planted").count() == 0 and MARKUP in page.locator("table").last.text_content()
         page.goto(f"/conflicts?namespace={ns.name}")
         page.locator("a.tag").first.click()
         expect(page.get_by_label("Label", exact=True)).to_have_value(f"project={MARKUP}'")

@@ -78,7 +78,7 @@ def test_conflict_shows_the_configs_and_not_the_whole_files(embedded, kind):
     ns, winner, loser = embedded.namespace(), json_entry(kind, "a"), json_entry(kind, "a", 8)
     digest = ns.write(winner, loser)["results"][0]["digest"]
     listed = page(ns, "/conflicts")
-    assert re.findall(r'<span class="differs">(.*?)</span>', listed) == ['"num_warps": 8']
+    assert re.findall(r'<span class="differs">(.*?)</span>', listed) == ["num_warps: 8"]
     shown = page(ns, f"/entries/{digest}")
     assert (winner["result"] in shown, "push --hlo" in shown) == (True, False)
     output = ns.cli("conflicts").stdout

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from unittest.mock import ANY
 
 import pytest
 
@@ -38,7 +39,8 @@ def test_500_kernels_cost_one_request_and_count_as_500_hits(ns):
             ns, "set:_FRESH_SECONDS:600", "set:_REPORT_SECONDS:600", "get-many:500", url=url
         )
     assert (results, warnings) == ([str(number + 1) for number in range(500)], [])
-    assert requests == ["lookup", "changes", "usage"]  # The lookup has no keys, and learns the epoch.
+    # The lookup has no keys, and learns the epoch. The job's record is sent by another thread.
+    assert [route for route in requests if route != "jobs"] == ["lookup", "changes", "usage"]
     assert (counts(ns), ns.get("stats")["pulled"]) == ({"inductor": (500, 0)}, 500)
 
 
@@ -156,7 +158,7 @@ def test_run_counts_xla_and_plugins_together_and_the_server_by_kind(ns, machine)
     ns.write(entry("a"))
     both = " && ".join(map(subprocess.list2cmdline, (pretend_xla(), [*PROGRAM, "get:a", "put:b:8"])))
     completed = machine.run("--json", "--label", "team=x", "sh", "-c", both)
-    assert json.loads(completed.stderr) == {"reused": 1, "tuned": 59, "shared": 59}
+    assert json.loads(completed.stderr) == {"reused": 1, "tuned": 59, "shared": 59, "job_url": ANY}
     assert counts(ns) == {"inductor": (1, 1), "xla": (0, 58)}
     assert len(ns.get("entries", label="team=x")["entries"]) == 59
     assert len(machine.look().found) == 58

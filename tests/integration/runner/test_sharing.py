@@ -1,5 +1,6 @@
 import json
 import shlex
+from unittest.mock import ANY
 
 import pytest
 
@@ -30,7 +31,7 @@ def test_what_one_machine_tunes_another_reuses_and_never_uploads(ns, machine, ot
         second = other_machine.run("--url", url, *pretend_xla(fixture))
     assert second.lines == [f"tunecache: {count} reused, 0 tuned"]
     assert second.found.keys() == cache_files(fixture / "dir").keys()
-    assert {path.partition("?")[0].rpartition("/")[2] for path in requests} == {"changes", "usage"}
+    assert {path.partition("?")[0].rpartition("/")[2] for path in requests} == {"changes", "usage", "jobs"}
     assert usage(ns) == (count, 0, 1.0, count)
 
 
@@ -59,7 +60,7 @@ def test_users_own_dump_gives_keys_and_reuse_unless_it_is_an_earlier_jobs(ns, ma
 
 def test_with_no_dump_hits_are_unknown(ns, machine):
     completed = machine.run("--json", *pretend_xla(CLASSIC, "--no-dump"))
-    assert json.loads(completed.stderr) == {"reused": None, "tuned": 58, "shared": 58}
+    assert json.loads(completed.stderr) == {"reused": None, "tuned": 58, "shared": 58, "job_url": ANY}
     assert machine.look().lines == ["tunecache: reuse unknown (no dump from XLA), 0 tuned"]
     assert usage(ns) == (0, 58, None, 0)
 
@@ -116,7 +117,8 @@ def test_device_narrows_the_directory(ns, machine):
     assert len(machine.look().found) == 78
     narrowed = ns.export(device=H100)[1]["entries"]
     assert 20 < len(machine.look("--device", H100, "--device", "other").found) == narrowed < 78
-    assert "no entries" in machine.look("--device", "H100").lines[0]
+    assert len(machine.look("--device", "H100").found) == narrowed
+    assert "no entries" in machine.look("--device", "H200").lines[0]
 
 
 def test_each_toolchain_gets_its_own_variants(machine, other_machine):

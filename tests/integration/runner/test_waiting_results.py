@@ -6,6 +6,7 @@ import shlex
 import signal
 import threading
 import time
+from unittest.mock import ANY
 
 import pytest
 
@@ -144,7 +145,7 @@ def test_only_the_entry_that_the_server_refuses_is_dropped(tmp_path):
         machine = Machine(ns := server.namespace(), tmp_path)
         completed = machine.run("--json", *tune_kernels("a", "b", "large:3000", "c"))
         assert "the server refused 1 of a job's results" in completed.warnings[0]
-        assert json.loads(completed.lines[-1]) == {"reused": 0, "tuned": 4, "shared": 3}
+        assert json.loads(completed.lines[-1]) == {"reused": 0, "tuned": 4, "shared": 3, "job_url": ANY}
         assert (stored(ns), machine.waiting_files()) == (3, [])
         machine.run("--strict", *tune_kernels("large:3000"), status=125)
 

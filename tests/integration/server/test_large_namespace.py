@@ -1,14 +1,18 @@
 """No page, list, write or sync scans the entries or the history of invalidations."""
 
 import hashlib
+import json
+import os
 from functools import partial
 
+from tests.support.jobs import job_ids, report_job
 from tests.support.processes import sql, wait_until
 from tests.support.samples import entry, fingerprint_entry, gemm
 from tests.support.server import Server
 from tunecache.core.statistics import COUNTS
 
 ENTRIES = 1_000_000
+JOBS = int(os.environ.get("TEST_JOBS", 150_000))  # A million would take a minute to insert.
 # This allows for a search's 20,000 rows, or for a page whose entries are each alone in their block.
 MAX_ROWS_READ = 30_000
 
@@ -137,6 +141,48 @@ def test_no_page_or_list_scans_the_entries(postgres):
         before = rows_read()
         ns.post("invalidate", writer="none", dry_run=True)
         assert rows_read() - before >= ENTRIES  # This shows that the measurement detects a scan.
+
+
+# Every job is on one of two GPUs and in one of two teams, but no job of team 0 is on an H200.
+FILL_JOBS = """
+WITH added AS (
+    INSERT INTO jobs
+    SELECT lpad(to_hex(n), 20, '0'), 'default', 'ci', started, started, 1, 0, (n = 7)::int, $2, $3, 1000
+    FROM generate_series(1, $1::int) AS n,
+         LATERAL (SELECT now() - interval '2 s' * ($1 - n)) AS time (started)
+    RETURNING id, started_at, exit_status, ascii(right(id, 1)) % 2 AS parity
+)
+INSERT INTO job_facets
+SELECT 'default', facet, started_at, id
+FROM added, unnest(ARRAY['all', 'label team=' || parity, 'device h' || parity + 1 || '00',
+                         CASE WHEN exit_status = 1 THEN 'failed' END]) AS facet
+WHERE facet IS NOT NULL
+"""
+
+
+def test_no_page_of_jobs_scans_them(postgres):
+    with Server(database_url=(url := postgres.new_database())) as server:
+        ns = server.namespace("default")
+        job = ns.get(f"jobs/{report_job(ns)}")
+        sql(url, FILL_JOBS, JOBS, json.dumps(job["description"]), json.dumps(job["counts"]))
+        sql(url, "VACUUM ANALYZE")
+        rows_read = partial(count_rows_read, url, "jobs", "job_facets", "job_ranks")
+        queries = (
+            "",
+            "status=failed",
+            "status=lost",
+            "status=ended",
+            "label=team%3D0&device=H200",
+            "device=H100",
+        )
+        paths = [f"{route}{query}" for route in (f"{API}/jobs?", "/jobs?window=30d&") for query in queries]
+        before = rows_read()
+        for path in (*paths, f"{API}/jobs?until=2001-01-01", f"/jobs/{7:020}"):
+            assert server.http.get(path).status_code == 200, path
+            read = rows_read()
+            assert read - before < MAX_ROWS_READ, path
+            before = read
+        assert job_ids(ns, status="failed") == [f"{7:020}"]
 
 
 def test_late_writes_and_syncs_read_few_rows_after_10000_invalidations(postgres):

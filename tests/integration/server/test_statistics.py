@@ -139,7 +139,7 @@ def test_nearest_entry_gives_the_reason_and_other_namespaces_give_none(ns):
     ns.write(entry("a", device="other"), entry("a", version=44), entry("a", device="gpu, DNN version: 1"))
     ns.results(entry("a"), entry("b"))
     by_hlo = {miss["hlo"]: (miss["reason"], miss["nearest"]) for miss in ns.get("misses")["misses"]}
-    nearest = {"digest": Key("gpu", "hlo a", 44).digest, "device": "gpu", "version": 44}
+    nearest = {"digest": Key("gpu", "hlo a", 44).digest, "device": "gpu", "version": 44, "valid": True}
     assert by_hlo == {"hlo a": ("other_version", nearest), "hlo b": ("new_hlo", None)}
 
 

@@ -20,7 +20,7 @@ NEEDS = {
     "admin": {
         *("POST /bump", "POST /invalidate", "POST /promote", "POST /undo", "GET /v1/audit"),
         *("GET /v1/tokens", "POST /v1/tokens", "POST /v1/tokens/{name}/revoke"),
-        *("GET /audit", "POST /entries/{digest}/promote"),
+        *("GET /audit", "POST /entries/{digest}/promote", "POST /entries/{digest}/dismiss", "POST /dismiss"),
         *("GET /audit/{audit_id}/undo", "POST /audit/{audit_id}/undo"),
     },
 }
@@ -47,7 +47,13 @@ def test_every_route_and_page_admits_exactly_the_right_callers(authenticated):
     with httpx.Client(base_url=server.url) as client:
         for method, path in api + pages:
             url = path.replace(":path", "").format(
-                ns=ns.name, digest=digest, name="nobody", audit_id=99999, path="icon.svg"
+                job_id="a" * 20,
+                other_id="b" * 20,
+                ns=ns.name,
+                digest=digest,
+                name="nobody",
+                audit_id=99999,
+                path="icon.svg",
             )
             is_page = (method, path) in pages
 
@@ -72,7 +78,8 @@ def test_every_route_and_page_admits_exactly_the_right_callers(authenticated):
             needed = next((role for role in NEEDS if name in NEEDS[role]), "read")
             for role, token in holders.items():
                 allowed = ROLES.index(role) >= ROLES.index(needed)
-                assert status(bearer(token)) in ((200, 404, 422) if allowed else (403,)), (name, role)
+                accepted = (303,) if name == "POST /entries/{digest}/dismiss" else (200, 404, 422)
+                assert status(bearer(token)) in (accepted if allowed else (403,)), (name, role)
     events = server.http.get("/v1/audit", params={"namespace": ns.name}).json()["events"]
     changes = [(event["action"], event["actor"]) for event in events if "token" not in event["action"]]
     assert changes == [(action, holders["admin"]["name"]) for action in ("undo", "bump")]

@@ -8,7 +8,11 @@ from tests.support.inside import bump, invalidate, keys, write
 from tunecache.core.entries import EntryFilter
 from tunecache.core.errors import PreconditionError, SnapshotGoneError, UnavailableError
 from tunecache.core.statistics import KeyDimensions
+from tunecache.core.tokens import Token
 from tunecache.service import retention
+from tunecache.service.jobs.records import JobFilter
+from tunecache.service.jobs.reports import JobReport
+from tunecache.service.jobs.retention import purge_jobs
 from tunecache.service.migrations import migrate
 from tunecache.service.replica import open_replica
 from tunecache.service.statistics import misses, query, rollups
@@ -146,3 +150,31 @@ async def test_counts_whose_commit_was_not_acknowledged_are_counted_once(replica
     await replica.recorder.save()
     result = await replica.statistics.query("default", query.StatsQuery())
     assert result.traffic.total.hits == 6
+
+
+async def test_jobs_expire_and_a_full_namespace_drops_those_of_its_busiest_token(replica):
+    async def record(token, rank, age_days=0):
+        description = {"program": "python", "labels": {}, "devices": []}
+        report = JobReport(rank, None, 1, age_days * 86400, True, 0, description, {"misses": 0}, [])
+        return await replica.job_reports.record("default", Token(token, "read", "default"), report)
+
+    async def remaining():
+        page = await replica.jobs.page("default", JobFilter(), before=None, limit=10)
+        return [job.id for job, _ in page.jobs]
+
+    expired, long_running = await record("quiet", "expired", 40), await record("quiet", "long", 36)
+    busy = [await record("busy", str(number)) for number in range(4)]
+    async with replica.database.transaction() as connection:
+        then = datetime.now(UTC) - timedelta(days=35, minutes=1)
+        await connection.execute(
+            update(tables.jobs).where(tables.jobs.c.id == expired).values(updated_at=then)
+        )
+    await purge_jobs(replica.database, replica.settings.model_copy(update={"max_jobs": 3}))
+    assert await remaining() == [busy[3], busy[2], long_running]
+    assert [await rows(replica, table) for table in (tables.job_ranks, tables.job_facets)] == [3, 3]
+    async with replica.database.connect() as connection:
+        sizes = [
+            await connection.scalar(select(func.sum(table.c.bytes)))
+            for table in (tables.jobs, tables.job_totals)
+        ]
+    assert sizes[0] == sizes[1] > 0

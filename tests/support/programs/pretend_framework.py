@@ -36,10 +36,10 @@ def run_step(step):
         case ["get-many", count]:
             for number in range(int(count)):
                 get(f"kernel {number}")
-        case ["put", kernel, block]:
-            results.put(key(kernel), result(block))
-        case ["pending", kernel, block]:
-            results.put_pending(key(kernel), result(block))
+        case ["put", kernel, block, *seconds]:
+            results.put(key(kernel), result(block), *map(float, seconds))
+        case ["pending", kernel, block, *seconds]:
+            results.put_pending(key(kernel), result(block), *map(float, seconds))
         case ["withdraw", kernel]:
             results.withdraw_pending(key(kernel))
         case ["pending-and-withdraw", kernel, block]:

@@ -33,8 +33,8 @@ class EventOut(BaseModel):
     created_at: datetime
     namespace: str = Field(description="The namespace, or `*` for a token that covers every namespace.")
     action: str = Field(
-        description="One of `bump`, `invalidate`, `replace`, `undo`, `restore`, `token_create` and "
-        "`token_revoke`."
+        description="One of `bump`, `invalidate`, `replace`, `dismiss`, `undo`, `restore`, "
+        "`token_create` and `token_revoke`."
     )
     actor: str = Field(description="The name of the token that made the change.")
     reason: str | None

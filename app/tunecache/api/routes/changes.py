@@ -1,5 +1,6 @@
 """The route that keeps a client's local cache up to date."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
@@ -9,8 +10,8 @@ from pydantic_core import to_json
 
 from tunecache.api import problems, responses
 from tunecache.api.dependencies import NamespaceName, ReplicaDep
-from tunecache.api.schemas import AsOf, Input, ResultOut, as_of, validate_filter
-from tunecache.core.entries import EntryFilter, result_fields
+from tunecache.api.schemas import AsOf, Input, TimedResultOut, as_of, validate_filter
+from tunecache.core.entries import EntryFilter, result_fields, tuning_time_fields
 from tunecache.core.validation import check_toolchain
 from tunecache.service.sync import changes
 from tunecache.service.sync.xla_exports import directory_file, removed_path
@@ -27,7 +28,9 @@ class ChangesQuery(Input):
         description="The `cursor` of the previous response for the same query.",
     )
     device: list[str] = Field(
-        [], description="Return only entries for these devices, and entries known only by digest."
+        [],
+        description="Return only entries for these devices, and entries known only by digest. "
+        "For XLA's kinds, a GPU model such as `H100` may be given too.",
     )
     kind: str | None = Field(
         None, description="Return only entries of this kind. The default is XLA's two kinds."
@@ -55,7 +58,7 @@ class DirectoryFile(BaseModel):
     content_base64: str
 
 
-class ChangeOut(ResultOut):
+class ChangeOut(TimedResultOut):
     """An entry that was written after the cursor, or that may have become the best variant of its file."""
 
     digest: str
@@ -119,6 +122,9 @@ async def list_changes(
         snapshot=query.snapshot,
         removals=query.removals,
     )
+    if request.is_for_directory:
+        entry_filter = await replica.devices.resolve(namespace_name, request.entry_filter, never_narrows=True)
+        request = replace(request, entry_filter=entry_filter)
     page = await replica.changes.since(namespace_name, request)
     replica.recorder.pull(namespace_name, sum(isinstance(row, changes.ChangeRow) for row in page.changes))
     started = page.namespace.epoch_started_at if page.namespace else None
@@ -146,6 +152,7 @@ def _render(change: changes.ChangeRow | changes.RemovalRow) -> bytes:
             "sequence": change.sequence,
             "preferred": change.preferred,
             **result_fields(change.result.value),
+            **tuning_time_fields(change.tuning_seconds),
             "file": directory_file(change),
         }
     )

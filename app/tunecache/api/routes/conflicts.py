@@ -46,11 +46,29 @@ class PromoteIn(Change):
     id: str = Field(description="The `id` of one of the entry's conflicting results.")
 
 
+class DismissIn(Change):
+    """The conflicting results to delete."""
+
+    digest: str
+    id: str | None = Field(
+        None, description="The `id` of one conflicting result. The default is all of them."
+    )
+
+
+class DismissOut(BaseModel):
+    """The number of conflicting results that were deleted."""
+
+    dismissed: int
+
+
 @router.get("/conflicts", response_model_exclude_unset=True)
 async def list_conflicts(
     namespace_name: NamespaceName, query: Annotated[PageQuery, Query()], replica: ReplicaDep
 ) -> ConflictsOut:
-    """List the valid entries for which a later writer submitted a different config."""
+    """List the valid entries for which a later writer submitted a different config.
+
+    A conflicting result may match `writer`, `label`, `since` and `until` in the winner's place.
+    """
     page, fields = await read_page(replica, namespace_name, query, has_conflicts=True)
     conflicts = [
         Conflict(
@@ -90,3 +108,21 @@ async def promote(
         reason=check_reason(body.reason),
     )
     return EntryOut(**entry_fields(entry))
+
+
+@router.post(
+    "/dismiss", responses=problems.documented(404, 413), openapi_extra=request_body.documented(DismissIn)
+)
+async def dismiss(
+    request: Request, namespace_name: NamespaceName, caller: Admin, replica: ReplicaDep, limits: LimitsDep
+) -> DismissOut:
+    """Delete conflicting results of an entry. The winner stays, and the call is safe to retry."""
+    body = await request_body.read_model(request, limits, DismissIn)
+    dismissed = await replica.conflicts.dismiss(
+        namespace_name,
+        check_digest(body.digest),
+        body.id,
+        actor=caller.name,
+        reason=check_reason(body.reason),
+    )
+    return DismissOut(dismissed=dismissed)

@@ -85,7 +85,7 @@ async def export_file(
     since = query.invalidated_since or (datetime.min.replace(tzinfo=UTC) if query.invalidated else None)
     options = ExportOptions(
         export_format=query.format,
-        entry_filter=query.to_filter(),
+        entry_filter=await replica.devices.resolve(namespace_name, query.to_filter()),
         toolchain=check_toolchain(query.toolchain),
         omit_version=query.omit_version,
         invalidated_since=since,

@@ -36,7 +36,8 @@ class InvalidateIn(Change, LinkFilters):
 
     digests: list[str] | None = None
     device: str | None = Field(
-        None, description="Match this device. A classic device string also matches its fingerprint."
+        None,
+        description="Match this device or GPU model. A classic device string also matches its fingerprint.",
     )
     version: Version | None = None
     kind: str | None = None
@@ -81,6 +82,9 @@ class InvalidateOut(NamespaceOut):
         description="The number of entries known only by digest that stay valid, because they have no "
         "key to match."
     )
+    conflicts: int = Field(
+        description="The number of conflicting results that are deleted from entries that stay valid."
+    )
     dry_run: bool
 
 
@@ -115,7 +119,7 @@ async def invalidate(
     limits.check_count(len(body.digests or ()))
     outcome = await replica.invalidation.invalidate(
         namespace_name,
-        body.to_filter(),
+        await replica.devices.resolve(namespace_name, body.to_filter()),
         dry_run=body.dry_run,
         record_if_empty=body.record_if_empty,
         actor=caller.name,
@@ -125,5 +129,6 @@ async def invalidate(
         **NamespaceOut.of(outcome.namespace).model_dump(),
         invalidated=outcome.entries,
         digest_only_kept=outcome.digest_only_kept,
+        conflicts=outcome.conflicts,
         dry_run=body.dry_run,
     )

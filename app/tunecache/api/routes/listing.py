@@ -35,6 +35,7 @@ class PageOut(AsOf):
     """The fields that every page of entries has."""
 
     device_names: dict[str, str] = Field(description="Readable names for this page's device fingerprints.")
+    classic_hlos: dict[str, str] = Field(description="The HLO text behind this page's linked fingerprints.")
     next_cursor: str | None = Field(description="The cursor of the next page, or null on the last page.")
 
 
@@ -71,8 +72,13 @@ async def read_page(
     replica: Replica, namespace_name: str, query: PageQuery, *, has_conflicts: bool
 ) -> tuple[Page, dict[str, Any]]:
     """Return a page, and its `PageOut` fields."""
-    entry_filter = query.to_filter(query.digest or None)
+    entry_filter = await replica.devices.resolve(namespace_name, query.to_filter(query.digest or None))
     request = PageRequest(entry_filter, query.limit, after=int(query.cursor), has_conflicts=has_conflicts)
     page = await replica.listing.page(namespace_name, request, with_conflicts=has_conflicts)
     cursor = None if page.next_after is None else str(page.next_after)
-    return page, {**as_of(page.namespace), "device_names": page.device_names, "next_cursor": cursor}
+    return page, {
+        **as_of(page.namespace),
+        "device_names": page.device_names,
+        "classic_hlos": page.classic_hlos,
+        "next_cursor": cursor,
+    }

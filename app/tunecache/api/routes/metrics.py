@@ -23,6 +23,7 @@ router = APIRouter(tags=["server"])
 _MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _COUNTERS_BY_KIND = {
     "unrated_misses": "Misses of jobs that could not count their hits. They are included in the misses.",
+    "timed_hits": "Hits whose entries say how long they took to tune. They are included in the hits.",
     "writes": "Entries that were stored or replaced.",
     "conflicts": "Submitted results whose config differed from the winner's.",
     "warm_hits": "Hits of cache-warming jobs. They are not included in the hits.",
@@ -103,6 +104,8 @@ def _traffic(totals: Totals) -> Iterator[Metric]:
     for name, description in _COUNTERS_BY_KIND.items():
         samples = [([namespace, kind], counts[name]) for namespace, kind, counts in rows]
         yield _counter(name, description, ["namespace", "kind"], samples)
+    samples = [([namespace, kind], counts["saved_milliseconds"] / 1000) for namespace, kind, counts in rows]
+    yield _counter("saved_seconds", "The tuning time that hits have saved.", ["namespace", "kind"], samples)
     for name, description in _COUNTERS_BY_NAMESPACE.items():
         samples = [([namespace], counts[name]) for namespace, kind, counts in rows if kind == "unknown"]
         yield _counter(name, description, ["namespace"], samples)

@@ -11,7 +11,8 @@ from tunecache.api.schemas import KeyFilters, Time, validate_filter
 from tunecache.core.entries import EntryFilter
 from tunecache.core.keys import parse_version
 from tunecache.core.statistics import Reason
-from tunecache.service.statistics.misses import MissRecord
+from tunecache.core.validation import parse_labels
+from tunecache.service.statistics.misses import MissPage, MissRecord
 
 router = APIRouter(tags=["statistics"])
 
@@ -20,7 +21,10 @@ class MissesQuery(KeyFilters):
     """The filters and position of one page of misses."""
 
     reason: Reason | None = None
-    since: Time | None = Field(None, description="Match keys that last missed at or after this time.")
+    since: Time | None = Field(None, description="Count only the misses at or after this time.")
+    label: str | None = Field(
+        None, description="Count only the misses with this label, given as `NAME=VALUE`."
+    )
     limit: int = Field(100, ge=1, le=1000)
     cursor: str = Field("0", pattern=r"^[0-9]{1,6}$", description="The `next_cursor` of the previous page.")
 
@@ -31,6 +35,7 @@ class Nearest(BaseModel):
     digest: str
     device: str | None
     version: int | str | None
+    valid: bool = Field(description="Whether its key still has a valid entry.")
 
 
 class MissOut(BaseModel):
@@ -48,6 +53,10 @@ class MissOut(BaseModel):
     reason: Reason = Field(description="The reason for the key's last miss.")
     nearest: Nearest | None = Field(description="The entry that explains the reason. It may no longer exist.")
     count: int
+    tuning_seconds: float | None = Field(
+        description="The time that jobs spent on tuning the key after these misses, if they measured it."
+    )
+    classic_hlo: str | None = Field(description="The HLO text behind a fingerprint, if it is known.")
     first_missed_at: datetime
     last_missed_at: datetime
 
@@ -65,29 +74,38 @@ class MissesOut(BaseModel):
 async def list_misses(
     namespace_name: NamespaceName, query: Annotated[MissesQuery, Query()], replica: FlushedReplicaDep
 ) -> MissesOut:
-    """List the keys that missed in the last 7 days and have not been written since, most frequent first."""
-    entry_filter = validate_filter(
-        EntryFilter(devices=query.device, version=query.version, kind=query.kind, since=query.since)
+    """List the keys that missed in the last 7 days and have not been written since.
+
+    Those that cost the most tuning time come first, and then the most frequent.
+    """
+    entry_filter = EntryFilter(
+        devices=query.device,
+        version=query.version,
+        kind=query.kind,
+        labels=parse_labels([query.label] if query.label else []),
+        since=query.since,
     )
+    entry_filter = await replica.devices.resolve(namespace_name, validate_filter(entry_filter))
     skip = int(query.cursor)
     page = await replica.misses.most_missed(
         namespace_name, entry_filter, query.reason, skip=skip, limit=query.limit
     )
     return MissesOut(
         namespace_exists=page.namespace_exists,
-        misses=list(map(_miss_out, page.misses)),
+        misses=[_miss_out(miss, page) for miss in page.misses],
         device_names=dict(page.device_names),
         next_cursor=str(skip + query.limit) if page.has_more else None,
     )
 
 
-def _miss_out(miss: MissRecord) -> MissOut:
+def _miss_out(miss: MissRecord, page: MissPage) -> MissOut:
     nearest = None
     if miss.nearest:
         nearest = Nearest(
             digest=miss.nearest["digest"],
             device=miss.nearest["device"] or None,
             version=_version(miss.nearest["version"]),
+            valid=miss.nearest["digest"] in page.still_valid,
         )
     return MissOut(
         digest=miss.digest,
@@ -98,6 +116,8 @@ def _miss_out(miss: MissRecord) -> MissOut:
         reason=miss.reason,
         nearest=nearest,
         count=miss.times,
+        tuning_seconds=miss.tuning_milliseconds / 1000 or None,
+        classic_hlo=page.classic_hlos.get(miss.hlo or ""),
         first_missed_at=miss.first_at,
         last_missed_at=miss.last_at,
     )

@@ -11,7 +11,7 @@ from pydantic import Field
 from tunecache.api import problems, request_body, responses
 from tunecache.api.auth import Reader
 from tunecache.api.dependencies import LimitsDep, NamespaceName, ReplicaDep
-from tunecache.api.schemas import AsOf, Body, KeyIn, ResultOut, as_of
+from tunecache.api.schemas import AsOf, Body, KeyIn, TimedResultOut, as_of
 from tunecache.core.errors import NotFoundError, check_each
 from tunecache.core.keys import KeyOrDigest, are_digests, check_digest
 from tunecache.core.limits import Limits
@@ -46,7 +46,7 @@ class LookupIn(Body):
     )
 
 
-class LookupResult(ResultOut):
+class LookupResult(TimedResultOut):
     """The outcome of looking up one key."""
 
     digest: str
@@ -65,7 +65,7 @@ class LookupOut(AsOf):
     results: list[LookupResult] = Field(description="One result for each key, in order.")
 
 
-class WrittenResult(ResultOut):
+class WrittenResult(TimedResultOut):
     """A result, with who wrote it and when."""
 
     writer: str

@@ -64,6 +64,8 @@ class _Totals(_Rates):
         description="The hits by the tier that served them. `local` is a job's own cache."
     )
     reasons: dict[Reason, int] = Field(description="The misses by reason.")
+    saved_seconds: float = Field(description="The sum of `tuning_seconds` over the entries that hit.")
+    untimed_hits: int = Field(description="The hits whose entries have no `tuning_seconds`.")
     unrated_misses: int = Field(
         description="The misses of jobs that could not count their hits. They are included in `misses`."
     )
@@ -109,7 +111,7 @@ class StatisticsOut(_Totals):
     more_groups: bool
     device_names: dict[str, str] = Field(description="Readable names for the groups' device fingerprints.")
     invalidations: list[InvalidationOut] = Field(
-        description="The last 100 invalidations in the window, including bumps."
+        description="The last 100 invalidations in the window. If there are more, bumps are kept first."
     )
 
 
@@ -127,9 +129,8 @@ async def get_statistics(
         until=query.until,
     )
     group_by = [part.strip() for value in query.group_by for part in value.split(",")]
-    result = await replica.statistics.query(
-        namespace_name, StatsQuery(validate_filter(entry_filter), group_by, query.step)
-    )
+    entry_filter = await replica.devices.resolve(namespace_name, validate_filter(entry_filter))
+    result = await replica.statistics.query(namespace_name, StatsQuery(entry_filter, group_by, query.step))
     window = result.window
     total = result.traffic.total
     return StatisticsOut(
@@ -165,6 +166,8 @@ def _totals(counts: Counts) -> dict[str, Any]:
         **_rates(counts),
         "tiers": {tier: counts.by_name[tier] for tier in TIERS},
         "reasons": {reason: counts.by_name[reason] for reason in REASONS},
+        "saved_seconds": counts.saved_seconds,
+        "untimed_hits": counts.untimed_hits,
         "unrated_misses": counts.by_name["unrated_misses"],
         "warming": Warming(hits=counts.by_name["warm_hits"], misses=counts.by_name["warm_misses"]),
     }

@@ -52,6 +52,7 @@ class TokenOut(BaseModel):
     created_at: datetime
     expires_at: datetime | None
     revoked_at: datetime | None
+    last_used_at: datetime | None = Field(description="This may be up to a minute off.")
 
 
 class NewTokenOut(TokenOut):
@@ -79,6 +80,7 @@ def _fields(stored: StoredToken) -> dict[str, Any]:
         "created_by": stored.created_by,
         "created_at": stored.created_at,
         "revoked_at": stored.revoked_at,
+        "last_used_at": stored.last_used_at,
     }
 
 
@@ -104,6 +106,7 @@ async def create_token(
 @router.get("")
 async def list_tokens(caller: Admin, replica: ReplicaDep) -> TokensOut:
     """List the tokens of the caller's namespaces, oldest first."""
+    await replica.last_use.save()
     return TokensOut(
         tokens=[TokenOut(**_fields(stored)) for stored in await replica.tokens.visible_to(caller)]
     )

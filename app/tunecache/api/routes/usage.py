@@ -10,8 +10,9 @@ from tunecache.api import problems, request_body
 from tunecache.api.auth import Reader
 from tunecache.api.dependencies import LimitsDep, NamespaceName, ReplicaDep
 from tunecache.api.schemas import Body, KeyIn, Version
+from tunecache.core.durations import MAX_TUNING_SECONDS, check_tuning_seconds
 from tunecache.core.errors import InvalidInputError, check_each
-from tunecache.core.keys import MAX_DEVICE_BYTES, XLA, KeyOrDigest, lacks_version
+from tunecache.core.keys import MAX_DEVICE_BYTES, XLA, KeyOrDigest, check_digest, lacks_version
 from tunecache.core.limits import MIB
 from tunecache.core.validation import check_labels, check_name, check_text
 from tunecache.kinds import registry
@@ -34,12 +35,20 @@ class UsageCount(Body):
         0, ge=0, lt=2**31, description="The number of entries from the cache that the job used."
     )
     misses: int = Field(0, ge=0, lt=2**31, description="The number of entries that the job tuned.")
+    timed_hits: int = Field(0, ge=0, description="The number of the hits whose entries had `tuning_seconds`.")
+    saved_seconds: float = Field(0, ge=0, description="The sum of those `tuning_seconds`.")
+    tuned: dict[str, float] = Field(
+        {}, max_length=1000, description="The seconds that tuning took, by the digest of a key in `missed`."
+    )
 
     def validated_fields(self) -> dict[str, object]:
         registry.named(self.kind)
         check_text("device", self.device or "", MAX_DEVICE_BYTES)
         check_text("version", str(self.version))
-        return self.model_dump()
+        if self.timed_hits > self.hits or not self.saved_seconds <= self.timed_hits * MAX_TUNING_SECONDS:
+            raise InvalidInputError("timed_hits must be among the hits, and account for saved_seconds.")
+        tuned = {check_digest(digest): check_tuning_seconds(time) for digest, time in self.tuned.items()}
+        return self.model_dump() | {"tuned": tuned}
 
 
 class UsageIn(Body):

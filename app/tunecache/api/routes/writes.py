@@ -38,7 +38,7 @@ _FILE_CONTENT = {"application/octet-stream": {"schema": {"type": "string", "form
 class EntryIn(KeyIn):
     """A key, or the digest of an `xla` key, with either `result` or `result_base64`.
 
-    The other fields are those of a full JSON Lines export.
+    The fields from `writer` on are those of a full JSON Lines export.
     """
 
     result: str | None = Field(
@@ -48,6 +48,9 @@ class EntryIn(KeyIn):
         examples=["gemm { algorithm: 3 }"],
     )
     result_base64: str | None = Field(None, description="The result as binary protobuf, encoded in base64.")
+    tuning_seconds: float | None = Field(
+        None, description="How long it took to find the result. Each hit counts this much time as saved."
+    )
     writer: str | None = Field(None, description="This is ignored unless the caller is an admin.")
     created_at: str | None = Field(
         None, description="A time in ISO 8601. This is ignored unless the caller is an admin."
@@ -55,7 +58,9 @@ class EntryIn(KeyIn):
     labels: dict[str, str] | None = Field(None, description="The write's own labels override these.")
     toolchains: list[str] | None = Field(None, description="The tags of the toolchains that use the key.")
     conflicts: list[dict[str, Any]] | None = Field(
-        None, description="Other results for the key, each with optional `writer`, `labels` and `created_at`."
+        None,
+        description="Other results for the key, each with optional `writer`, `labels`, `created_at` "
+        "and `tuning_seconds`.",
     )
     links: list[dict[str, str]] | None = Field(
         None, description="The kernel's links, in the form that `GET /entries/{digest}/links` returns."

@@ -78,7 +78,7 @@ def predict(
     lookups = [
         lookup
         for module, backends in zip(modules, backends_of(modules, device), strict=True)
-        for lookup in _lookups(module, backends, version)
+        for lookup in lookups_of(module, backends, version)
     ]
     texts = {lookup.key: lookup.kernels[0].hlo for lookup in lookups if lookup.key}
     explanations = _explain(api, texts, None)
@@ -212,7 +212,7 @@ def _fetch_entries(api: ApiClient, digests: Sequence[str]) -> dict[str, EntryJso
     return entries
 
 
-def _lookups(
+def lookups_of(
     module: DumpedModule, backends: Backends | None, given_version: int | None
 ) -> Iterator[DumpLookup]:
     if flag := module.flag_disabling_lookups:

@@ -79,6 +79,7 @@ KIND = Kind(
     read_result=read_result,
     config=config,
     miss_reason=miss_reason,
+    describe=results.with_other_config_decoded,
     in_xla_files=True,
     hlo_is_text=True,
     digest_only=True,

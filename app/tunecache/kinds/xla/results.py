@@ -69,6 +69,23 @@ def config(message_type: str, result: Result) -> str | bytes:
     return textproto.render(_sorted_fields([field for field in fields if field.name != "run_time"]))
 
 
+def with_other_config_decoded(result: Result) -> str | None:
+    """Return a classic result's text with the bytes in `other.config` decoded, or None if it has none."""
+    if result.text is None or "type_url" not in result.text:
+        return None
+    with suppress(InvalidInputError):  # An earlier release may have stored bytes that are not a message.
+        fields = list(textproto.parse(result.text.encode(), _ALREADY_CHECKED))
+        message, unknown = messages.from_fields("AutotuneResult", fields)
+        packed = _unpacked(message)
+        if packed is not None and not (unknown or messages.has_unknown_fields(packed)):
+            fields = messages.to_fields("AutotuneResult", message)
+            decoded = Field("config", messages.to_fields(packed.DESCRIPTOR.name, packed))
+            (other,) = [messages.block(field) for field in fields if field.name == "other"]
+            other[-1] = decoded
+            return textproto.render(fields)
+    return None
+
+
 def _binary_config(message_type: str, message: Message) -> bytes:
     if message_type == "AutotuneResult":
         message.ClearField("run_time")

@@ -5,14 +5,16 @@ from datetime import UTC, datetime
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tunecache.core.entries import EntryFilter
+from tunecache.core.entries import Entry, EntryFilter
 from tunecache.core.errors import InvalidInputError, PreconditionError
 from tunecache.core.keys import MAX_VERSION
 from tunecache.core.namespaces import Namespace
 from tunecache.service.coherence import Coherence
+from tunecache.service.devices import device_names
 from tunecache.service.namespaces import require_namespace
 from tunecache.store.database import SCAN_SECONDS, WRITE_SECONDS, Database
-from tunecache.store.queries import entries, history, namespaces, writes
+from tunecache.store.queries import audit, conflicts, entries, history, namespaces, writes
+from tunecache.store.queries.audit import AuditEvent
 
 RESTORE_ACTOR = "migrate"  # The audit log records a restore under this name.
 
@@ -28,6 +30,17 @@ class Invalidation:
     # These entries are known only by digest, so they stay valid although they may belong to the filter's
     # device, version or layer.
     digest_only_kept: int
+    conflicts: int  # The filter matches this many conflicting results of entries that stay valid.
+
+
+@dataclass(frozen=True, slots=True)
+class Removal:
+    """An entry that is no longer valid, and the change that removed it."""
+
+    entry: Entry
+    audit_id: int | None
+    event: AuditEvent | None
+    device_names: dict[str, str]
 
 
 class InvalidationService:
@@ -77,15 +90,19 @@ class InvalidationService:
             async with self._database.connect(SCAN_SECONDS) as connection:
                 namespace = await require_namespace(connection, namespace_name)
                 count = sum(await entries.count(connection, namespace, entry_filter))
-                return Invalidation(
-                    namespace, count, await _digest_only_kept(connection, namespace, entry_filter)
-                )
+                conflicting = await conflicts.matching(connection, namespace, entry_filter)
+                kept = await _digest_only_kept(connection, namespace, entry_filter)
+                return Invalidation(namespace, count, kept, conflicts=sum(map(len, conflicting.values())))
         async with self._coherence.invalidating_transaction(SCAN_SECONDS) as connection:
             namespace = await require_namespace(connection, namespace_name, lock=True)
             now = datetime.now(UTC)
             matched = await entries.sequences_matching(connection, namespace, entry_filter)
             count = len(matched)
-            if matched or record_if_empty:
+            # A faulty writer's losing configs must go too, or an admin could later promote one.
+            conflicting = await conflicts.matching(connection, namespace, entry_filter)
+            await conflicts.remove(connection, namespace, conflicting)
+            removed_conflicts = sum(map(len, conflicting.values()))
+            if matched or conflicting or record_if_empty:
                 namespace = await history.start_epoch(
                     connection,
                     await writes.remove(connection, namespace, matched, now),
@@ -95,11 +112,27 @@ class InvalidationService:
                     now=now,
                     entries=count,
                     entry_filter=entry_filter,
-                    details=audit_details(entry_filter),
+                    details=audit_details(entry_filter)
+                    | ({"conflicts": removed_conflicts} if conflicting else {}),
                 )
-            return Invalidation(
-                namespace, count, await _digest_only_kept(connection, namespace, entry_filter)
-            )
+            kept = await _digest_only_kept(connection, namespace, entry_filter)
+            return Invalidation(namespace, count, kept, conflicts=removed_conflicts)
+
+    async def removal_of(self, namespace_name: str, digest: str) -> Removal | None:
+        """For a key that has no valid entry, return its last one if that is still kept."""
+        async with self._database.connect() as connection:
+            namespace = await namespaces.find(connection, namespace_name)
+            if not (namespace and (last := await entries.last_with_digest(connection, namespace, digest))):
+                return None
+            sequence, removed_at, entry = last
+            if removed_at is None and (
+                bump := await history.first_bump_after(connection, namespace, sequence)
+            ):
+                removed_at = bump.created_at
+            audit_id = await audit.id_of(connection, namespace_name, removed_at) if removed_at else None
+            event = await audit.find(connection, namespace_name, audit_id) if audit_id else None
+            names = await device_names(connection, namespace_name, [entry.key.device] if entry.key else [])
+        return Removal(entry, audit_id, event, names)
 
 
 def audit_details(entry_filter: EntryFilter) -> dict[str, object]:

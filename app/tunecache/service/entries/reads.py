@@ -7,7 +7,7 @@ from functools import lru_cache
 from pydantic_core import to_json
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tunecache.core.entries import entry_fields, result_fields
+from tunecache.core.entries import entry_fields, result_fields, tuning_time_fields
 from tunecache.core.keys import KeyOrDigest, digest_of, with_default_version
 from tunecache.core.namespaces import FIRST_VERSION, Namespace
 from tunecache.core.statistics import KeyDimensions, Tier
@@ -21,8 +21,8 @@ from tunecache.store.tiers.redis import RedisTier
 
 # These name the two JSON formats of cached values. Replicas of different releases share Redis, so a changed
 # format needs a new name.
-_RESULTS = "result2"
-_ENTRIES = "entry2"
+_RESULTS = "result3"
+_ENTRIES = "entry3"
 
 # A fetch returns the current namespace, the entries that it found, and those of them that may be cached.
 _Fetched = tuple[Namespace, dict[str, CachedEntry], dict[str, CachedEntry]]
@@ -113,9 +113,13 @@ async def _fetch_results(connection: AsyncConnection, namespace_name: str, diges
     namespace, results = await entries.find_results(connection, namespace_name, digests)
     cached = {
         digest: CachedEntry(
-            _intern(group), to_json({"digest": digest, "status": "hit", **result_fields(result)})
+            _intern(group),
+            to_json(
+                {"digest": digest, "status": "hit", **result_fields(result), **tuning_time_fields(seconds)}
+            ),
+            seconds,
         )
-        for digest, (group, result) in results.items()
+        for digest, (group, result, seconds) in results.items()
     }
     return namespace, cached, cached
 
@@ -124,7 +128,9 @@ async def _fetch_entries(connection: AsyncConnection, namespace_name: str, diges
     namespace, stored = await entries.find(connection, namespace_name, digests)
     cached = {
         entry.digest: CachedEntry(
-            _intern(KeyDimensions.of(entry.key, entry.kind)), to_json(entry_fields(entry))
+            _intern(KeyDimensions.of(entry.key, entry.kind)),
+            to_json(entry_fields(entry)),
+            entry.provenance.tuning_seconds,
         )
         for entry in stored
     }
@@ -145,9 +151,10 @@ def _parse_group(line: bytes) -> KeyDimensions:
 
 
 def _pack(entry: CachedEntry) -> bytes:
-    return b"%b\n%b" % (to_json(entry.group), entry.json)
+    seconds = b"" if entry.tuning_seconds is None else b"%r" % entry.tuning_seconds
+    return b"%b\n%b\n%b" % (to_json(entry.group), seconds, entry.json)
 
 
 def _unpack(packed: bytes) -> CachedEntry:
-    group, _, rest = packed.partition(b"\n")
-    return CachedEntry(_parse_group(group), rest)
+    group, seconds, rest = packed.split(b"\n", 2)
+    return CachedEntry(_parse_group(group), rest, float(seconds) if seconds else None)

@@ -43,8 +43,10 @@ class Write:
     def provenance(self, metadata: Metadata, now: datetime) -> Provenance:
         labels = {**metadata.labels, **self.labels}
         if not self.keeps_provenance:
-            return Provenance(self.writer, labels, now)
-        return Provenance(metadata.writer or self.writer, labels, metadata.created_at or now)
+            return Provenance(self.writer, labels, now, metadata.tuning_seconds)
+        return Provenance(
+            metadata.writer or self.writer, labels, metadata.created_at or now, metadata.tuning_seconds
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,10 +16,11 @@ from tunecache.core.errors import NotFoundError, PreconditionError
 from tunecache.core.namespaces import FIRST_VERSION, HISTORY_KEPT_FOR, Namespace
 from tunecache.core.statistics import KeyDimensions
 from tunecache.service.coherence import Coherence
+from tunecache.service.devices import device_names
 from tunecache.service.entries import later_invalidations
 from tunecache.service.entries.resolution import WriteResolver
 from tunecache.service.entries.transaction import save
-from tunecache.service.namespaces import device_names, require_namespace
+from tunecache.service.namespaces import require_namespace
 from tunecache.store.database import SCAN_SECONDS, Database
 from tunecache.store.queries import audit, conflicts, entries, history, writes
 from tunecache.store.queries.audit import AuditEvent
@@ -172,7 +173,7 @@ class _Restoration:
         for start in range(0, len(stamped), _BATCH_ENTRIES):
             await self._move_to_restored_version(stamped[start : start + _BATCH_ENTRIES])
         undo.device_names = await device_names(
-            connection, namespace, {group.device for group in undo.restored}
+            connection, namespace.name, {group.device for group in undo.restored}
         )
 
     async def _restore(self, change: RecordedChange, sequences: Sequence[int]) -> None:

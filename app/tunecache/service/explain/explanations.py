@@ -14,12 +14,13 @@ from tunecache.core.keys import Key, KeyOrDigest, digest_of, with_default_versio
 from tunecache.core.namespaces import FIRST_VERSION, Namespace
 from tunecache.core.statistics import Reason
 from tunecache.kinds import registry
+from tunecache.service.devices import device_names
 from tunecache.service.explain import indexer, neighbours, same_kernel, summaries
 from tunecache.service.explain.families import Family
 from tunecache.service.explain.neighbours import Nearby
 from tunecache.service.statistics import miss_reasons
 from tunecache.store.database import SCAN_SECONDS, Database
-from tunecache.store.queries import entries, misses, namespaces, similarity
+from tunecache.store.queries import devices, entries, misses, namespaces, similarity
 
 _MAX_NEIGHBOURS = 6
 
@@ -78,10 +79,12 @@ class ExplainService:
                     unindexed=unindexed,
                     device_names={},
                 )
-            device_names = registry.device_aliases(await entries.device_names(connection, namespace))
+            requested = [request.key.device for request in requests if isinstance(request.key, Key)]
+            stored = await devices.with_entries(connection, namespace_name)
+            all_devices = {*requested, *stored, *registry.device_aliases(stored)}
+            names = await device_names(connection, namespace_name, all_devices)
             explanations = [
-                await _explain(connection, namespace, request, toolchain, device_names)
-                for request in requests
+                await _explain(connection, namespace, request, toolchain, names) for request in requests
             ]
         shown_devices = {
             entry.key.device
@@ -89,8 +92,31 @@ class ExplainService:
             for entry, _ in explanation.neighbours
             if entry.key
         }
-        shown_names = {device: device_names[device] for device in shown_devices & device_names.keys()}
+        shown_names = {device: names[device] for device in shown_devices & names.keys()}
         return ExplainResult(namespace, explanations, unindexed, shown_names)
+
+    async def nearest(
+        self, namespace_name: str, requests: Sequence[ExplainRequest]
+    ) -> list[tuple[Entry, str] | None]:
+        """Return each key's most similar other kernel and how it differs, even if the key is stored now."""
+        if not requests:
+            return []
+        await indexer.catch_up(self._database, namespace_name)
+        async with self._database.connect(SCAN_SECONDS) as connection:
+            namespace = await namespaces.find(connection, namespace_name)
+            if namespace is None:
+                return [None] * len(requests)
+            return [await _nearest(connection, namespace, request) for request in requests]
+
+
+async def _nearest(
+    connection: AsyncConnection, namespace: Namespace, request: ExplainRequest
+) -> tuple[Entry, str] | None:
+    key = request.key
+    if isinstance(key, str):
+        return None
+    _, nearby = await _find_related(connection, namespace, key, request.classic_hlo, {})
+    return (nearby.neighbours[0].entry, summaries.of_nearest(nearby, key)) if nearby.neighbours else None
 
 
 def _explain_missing_namespace(request: ExplainRequest) -> Explanation:

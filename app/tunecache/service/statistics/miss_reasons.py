@@ -1,6 +1,6 @@
 """Classifies misses by what the cache held at the time. The statistics and the explanations both use it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -8,9 +8,11 @@ from typing import NamedTuple
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.keys import Key
+from tunecache.core.namespaces import FIRST_VERSION
 from tunecache.core.statistics import KeyDimensions, Reason
 from tunecache.kinds import registry
 from tunecache.store.queries import history, misses, namespaces
+from tunecache.store.queries.history import RecordedChange
 from tunecache.store.queries.misses import RelatedEntry
 
 _BATCH_KEYS = 500
@@ -27,6 +29,7 @@ class Miss:
     key: Key | None  # The key has a version. This is None if the lookup gave only a digest.
     used_default_version: bool  # If the key took the namespace's version, a bump has changed its digest.
     at: datetime
+    tuning_seconds: float | None = None  # This is how long the job then took to tune the key.
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +39,18 @@ class MissCause:
     reason: Reason
     key: Key | None  # For a lookup by digest, an invalidated entry may reveal the key.
     nearest: RelatedEntry | None = None
+
+    @property
+    def nearest_fields(self) -> dict[str, str] | None:
+        """The nearest entry, in the form in which it is stored with the miss."""
+        if self.nearest is None:
+            return None
+        return {
+            "digest": self.nearest.digest,
+            "device": self.nearest.group.device,
+            "version": self.nearest.group.version,
+            "sequence": str(self.nearest.sequence),
+        }
 
 
 class _Candidate(NamedTuple):
@@ -51,8 +66,8 @@ async def find_causes(
     """Return the cause of each miss, in order."""
     namespace = await namespaces.find(connection, namespace_name)
     if namespace is None:
-        return [_classify(miss, miss.key, (), {}) for miss in missed]
-    bumps = await history.last_bumps(connection, namespace, _MAX_BUMPS)
+        return [_classify(miss, miss.key, (), ()) for miss in missed]
+    changes = await history.last_version_changes(connection, namespace, _MAX_BUMPS)
     causes = []
     for start in range(0, len(missed), _BATCH_KEYS):
         batch = missed[start : start + _BATCH_KEYS]
@@ -62,7 +77,7 @@ async def find_causes(
         keys = [miss.key or stored_keys.get(miss.digest) for miss in batch]
         by_hlo = await misses.with_hlo(connection, namespace, list({key.hlo for key in keys if key}))
         causes += [
-            _classify(miss, key, by_digest[miss.digest] + (by_hlo[key.hlo] if key else []), bumps)
+            _classify(miss, key, by_digest[miss.digest] + (by_hlo[key.hlo] if key else []), changes)
             for miss, key in zip(batch, keys, strict=True)
         ]
     return causes
@@ -74,11 +89,20 @@ def classify_difference(requested: KeyDimensions, stored: KeyDimensions) -> tupl
     return reason, _REASONS_BY_PRIORITY.index(reason)
 
 
+def _would_have_hit(miss: Miss, entry: RelatedEntry, changes: Sequence[RecordedChange]) -> bool:
+    """Return whether a lookup without a version would have found an entry at the time it was written."""
+    if not miss.used_default_version:
+        return False
+    versions = [FIRST_VERSION, *(change.version for change in changes if change.sequence < entry.sequence)]
+    return registry.named(entry.group.kind).has_variants or entry.group.version == str(versions[-1])
+
+
 def _classify(
-    miss: Miss, key: Key | None, related: Sequence[RelatedEntry], bumps: Mapping[int, datetime]
+    miss: Miss, key: Key | None, related: Sequence[RelatedEntry], changes: Sequence[RecordedChange]
 ) -> MissCause:
     requested = KeyDimensions.of(key)
-    last_bump = max((sequence for sequence, at in bumps.items() if at <= miss.at), default=0)
+    bumps = (change for change in changes if change.action == "bump" and change.created_at <= miss.at)
+    last_bump = max((bump.sequence for bump in bumps), default=0)
     candidates: list[_Candidate] = []
     for entry in related:
         same_key = entry.digest == miss.digest
@@ -86,11 +110,8 @@ def _classify(
         if entry.created_at > miss.at or not (same_key or stored.kind == requested.kind):
             continue
         if entry.sequence < last_bump or (entry.invalidated_at and entry.invalidated_at <= miss.at):
-            if same_key or stored.device == requested.device:
-                # An invalidated entry of another version is the cause only if the bump changed the key's
-                # version, or if there is no other cause.
-                rank = 0 if same_key or miss.used_default_version else len(_REASONS_BY_PRIORITY)
-                candidates.append(_Candidate(rank, not same_key, "invalidated", entry))
+            if same_key or (stored.device == requested.device and _would_have_hit(miss, entry, changes)):
+                candidates.append(_Candidate(0, not same_key, "invalidated", entry))
         elif not same_key:  # A valid entry with the same key was still being written when the key missed.
             reason, rank = classify_difference(requested, stored)
             candidates.append(_Candidate(rank, stored.version != requested.version, reason, entry))

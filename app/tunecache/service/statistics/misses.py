@@ -1,24 +1,30 @@
-"""Records the keys that missed, and lists the most frequent ones, which are the best to warm next."""
+"""Records the keys that missed, and lists those that are the best to warm next."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from tunecache.core.durations import milliseconds
 from tunecache.core.entries import EntryFilter
+from tunecache.core.errors import InvalidInputError
 from tunecache.core.statistics import KeyDimensions, Reason
-from tunecache.service.namespaces import device_names
+from tunecache.service.devices import device_names
 from tunecache.service.statistics import miss_reasons
 from tunecache.service.statistics.miss_reasons import Miss, MissCause
-from tunecache.service.statistics.rollups import CounterDeltas, TrafficSource
+from tunecache.service.statistics.rollups import HOUR, MINUTE, CounterDeltas, TrafficSource
 from tunecache.store.database import Database
-from tunecache.store.queries import misses, namespaces
+from tunecache.store.queries import entries, misses, namespaces, similarity
+from tunecache.store.queries.misses import MissBucket
 from tunecache.store.queries.misses import MissRecord as MissRecord
 
 KEPT_FOR = timedelta(days=7)
 MAX_LISTED = 10_000  # The limit applies to each namespace.
+# A key's misses are also counted by the minute and by the hour, and those counts are kept for this long.
+COUNTS_KEPT_SECONDS = {MINUTE: 2 * HOUR, HOUR: int(KEPT_FOR.total_seconds())}
 
 _MAX_HLO_LENGTH = 1 << 16  # A key with a longer hlo is recorded without it.
 
@@ -26,14 +32,23 @@ _MAX_HLO_LENGTH = 1 << 16  # A key with a longer hlo is recorded without it.
 MissCounts = Counter[tuple[TrafficSource, KeyDimensions | None, Miss]]
 
 
+class CountedMiss(NamedTuple):
+    """A key's misses at one time, with the labels of the traffic that had them."""
+
+    record: MissRecord
+    labels: tuple[tuple[str, str], ...]
+
+
 @dataclass(frozen=True, slots=True)
 class MissPage:
-    """One page of the keys that missed, the most frequent first."""
+    """One page of misses: first those that cost the most tuning time, and then the most frequent."""
 
     namespace_exists: bool
     misses: list[MissRecord]
     device_names: Mapping[str, str]
     has_more: bool
+    still_valid: set[str]  # These are the digests of the nearest entries that are valid now.
+    classic_hlos: Mapping[str, str]  # This maps a fingerprint to its HLO text, if that is known.
 
 
 class MissService:
@@ -45,25 +60,45 @@ class MissService:
     async def most_missed(
         self, namespace_name: str, entry_filter: EntryFilter, reason: Reason | None, *, skip: int, limit: int
     ) -> MissPage:
-        """Return the keys that missed most often and have not been written since."""
+        """Return the most wanted keys that have not been written since they missed."""
+        if len(entry_filter.labels) > 1:
+            raise InvalidInputError("each label is counted on its own, so give only one.")
+        since = entry_filter.since
+        is_recent = since and (datetime.now(UTC) - since).total_seconds() < COUNTS_KEPT_SECONDS[MINUTE]
         async with self._database.connect() as connection:
             namespace = await namespaces.find(connection, namespace_name)
             records = await misses.most_missed(
-                connection, namespace_name, namespace, entry_filter, reason, skip=skip, limit=limit + 1
+                connection,
+                namespace_name,
+                namespace,
+                entry_filter,
+                reason,
+                bucket_seconds=MINUTE if is_recent and not entry_filter.labels else HOUR,
+                skip=skip,
+                limit=limit + 1,
             )
-            devices = {record.device for record in records}
-            devices |= {record.nearest["device"] for record in records if record.nearest}
+            nearest = [record.nearest for record in records if record.nearest]
+            devices = {record.device for record in records} | {entry["device"] for entry in nearest}
+            still_valid: set[str] = set()
+            classic_hlos = {}
+            if namespace:
+                digests = [entry["digest"] for entry in nearest]
+                still_valid.update((await entries.find_results(connection, namespace_name, digests))[1])
+                hlos = [record.hlo for record in records if record.hlo]
+                classic_hlos = await similarity.texts_of_fingerprints(connection, namespace, hlos)
             return MissPage(
                 namespace_exists=namespace is not None,
                 misses=records[:limit],
-                device_names=await device_names(connection, namespace, devices),
+                device_names=await device_names(connection, namespace_name, devices),
                 has_more=len(records) > limit,
+                still_valid=still_valid,
+                classic_hlos=classic_hlos,
             )
 
 
 async def summarize(
     connection: AsyncConnection, missed: MissCounts
-) -> tuple[CounterDeltas, list[MissRecord]]:
+) -> tuple[CounterDeltas, list[CountedMiss]]:
     """Classify the misses, and return their counts by reason and the records to pass to `save`."""
     by_namespace = defaultdict[str, dict[Miss, None]](dict)
     for source, _, miss in missed:
@@ -77,24 +112,53 @@ async def summarize(
     for (source, group, miss), times in missed.items():
         cause = causes[source.namespace][miss]
         deltas[source, group or _group(cause), cause.reason] += times
-        records.append(_to_record(source.namespace, miss, cause, times))
+        records.append(CountedMiss(_to_record(source.namespace, miss, cause, times), source.labels))
     return deltas, records
 
 
-async def save(connection: AsyncConnection, records: Iterable[MissRecord]) -> None:
+async def save(connection: AsyncConnection, counted: Sequence[CountedMiss]) -> None:
     """Merge the records of each key, and add them to the stored misses."""
     merged: dict[tuple[str, str], MissRecord] = {}
-    for record in sorted(records, key=lambda record: record.last_at):
+    for record in sorted((miss.record for miss in counted), key=lambda record: record.last_at):
         identity = (record.namespace, record.digest)
         earlier = merged.get(identity)
         # If the key was written and invalidated in between, the earlier misses no longer count.
         if earlier and not (record.reason == "invalidated" and record.nearest != earlier.nearest):
             more_informative = earlier if record.reason == "unknown" else record
             record = more_informative._replace(
-                times=earlier.times + record.times, first_at=earlier.first_at, last_at=record.last_at
+                times=earlier.times + record.times,
+                tuning_milliseconds=earlier.tuning_milliseconds + record.tuning_milliseconds,
+                stamped=earlier.stamped and record.stamped,
+                first_at=earlier.first_at,
+                last_at=record.last_at,
             )
         merged[identity] = record
-    await misses.add(connection, sorted(merged.values(), key=lambda record: -record.times)[:MAX_LISTED])
+    kept = sorted(merged.values(), key=lambda record: (-record.tuning_milliseconds, -record.times))[
+        :MAX_LISTED
+    ]
+    await misses.add(connection, kept)
+    await misses.add_counts(connection, _counts_by_bucket(counted, {record[:2] for record in kept}))
+
+
+def _counts_by_bucket(
+    counted: Sequence[CountedMiss], kept: set[tuple[str, str]]
+) -> dict[MissBucket, list[int]]:
+    counts = defaultdict[MissBucket, list[int]](lambda: [0, 0])
+    for record, labels in counted:
+        if (record.namespace, record.digest) not in kept:
+            continue
+        time = int(record.last_at.timestamp())
+        for label, seconds in (
+            ("", MINUTE),
+            ("", HOUR),
+            *((f"{name}={value}", HOUR) for name, value in labels),
+        ):
+            totals = counts[
+                MissBucket(record.namespace, label, seconds, time - time % seconds, record.digest)
+            ]
+            totals[0] += record.times
+            totals[1] += record.tuning_milliseconds
+    return counts
 
 
 def _group(cause: MissCause) -> KeyDimensions:
@@ -103,14 +167,6 @@ def _group(cause: MissCause) -> KeyDimensions:
 
 def _to_record(namespace_name: str, miss: Miss, cause: MissCause, times: int) -> MissRecord:
     group = _group(cause)
-    nearest = None
-    if cause.nearest:
-        nearest = {
-            "digest": cause.nearest.digest,
-            "device": cause.nearest.group.device,
-            "version": cause.nearest.group.version,
-            "sequence": str(cause.nearest.sequence),
-        }
     return MissRecord(
         namespace=namespace_name,
         digest=miss.digest,
@@ -119,8 +175,10 @@ def _to_record(namespace_name: str, miss: Miss, cause: MissCause, times: int) ->
         hlo=cause.key.hlo if cause.key and len(cause.key.hlo) <= _MAX_HLO_LENGTH else None,
         version=group.version or None,
         reason=cause.reason,
-        nearest=nearest,
+        nearest=cause.nearest_fields,
         times=times,
         first_at=miss.at,
         last_at=miss.at,
+        tuning_milliseconds=times * milliseconds(miss.tuning_seconds or 0),
+        stamped=miss.used_default_version,
     )

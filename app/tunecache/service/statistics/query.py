@@ -10,7 +10,7 @@ from tunecache.core.entries import EntryFilter
 from tunecache.core.errors import InvalidInputError, excerpt
 from tunecache.core.statistics import Counts, KeyDimensions
 from tunecache.core.validation import check_name
-from tunecache.service.namespaces import device_names
+from tunecache.service.devices import device_names
 from tunecache.service.statistics.rollups import DAY, HOUR, KEPT_SECONDS, MINUTE
 from tunecache.store.database import Database
 from tunecache.store.queries import history, namespaces, statistics
@@ -37,6 +37,7 @@ class StatsQuery:
     entry_filter: EntryFilter = field(default_factory=EntryFilter)
     group_by: Sequence[str] = ()  # Give any of `kind`, `device` and `version`, or one `label:NAME`.
     step: int | None = None
+    most_misses_first: bool = False  # Otherwise the groups with the most lookups come first.
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,11 +93,13 @@ class StatsService:
             series = await statistics.grouped(connection, scope, [], step=window.step)
             if parts:
                 scope = scope._replace(label=label)
-                group_totals = await statistics.grouped(connection, scope, parts, limit=MAX_GROUPS + 2)
+                group_totals = await statistics.grouped(
+                    connection, scope, parts, limit=MAX_GROUPS + 2, most_misses_first=query.most_misses_first
+                )
             if 0 < len(group_totals) <= _MAX_GROUPS_WITH_SERIES:
                 group_series = await statistics.grouped(connection, scope, parts, step=window.step)
             names = await device_names(
-                connection, namespace, {value for group in group_totals for value in group}
+                connection, namespace_name, {value for group in group_totals for value in group}
             )
             if namespace:
                 since = datetime.fromtimestamp(window.since, UTC)

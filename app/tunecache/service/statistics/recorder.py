@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from operator import itemgetter
 
+from tunecache.core.durations import milliseconds
 from tunecache.core.errors import UnavailableError
 from tunecache.core.keys import KeyOrDigest, lacks_version, with_default_version
 from tunecache.core.limits import MIB
 from tunecache.core.namespaces import FIRST_VERSION
 from tunecache.core.statistics import KeyDimensions
+from tunecache.service import devices
 from tunecache.service.entries.lookup import Lookup
 from tunecache.service.statistics import misses, rollups, usage
 from tunecache.service.statistics.miss_reasons import Miss
@@ -21,6 +23,7 @@ from tunecache.service.statistics.rollups import CounterDeltas
 from tunecache.service.statistics.rollups import TrafficSource as TrafficSource
 from tunecache.store.database import SCAN_SECONDS, Database
 from tunecache.store.queries import statistics
+from tunecache.store.tiers.memory import CachedEntry
 
 # These are the upper bounds of the buckets of the request latency histogram.
 LATENCY_BUCKETS_MICROSECONDS = (
@@ -49,7 +52,7 @@ class _Batch:
     deltas: CounterDeltas = field(default_factory=CounterDeltas)
     missed: misses.MissCounts = field(default_factory=misses.MissCounts)
     miss_budget: int = _MISS_BUDGET_BYTES
-    fast_path_hits: defaultdict[tuple[str, KeyDimensions], int] = field(
+    fast_path_hits: defaultdict[tuple[str, KeyDimensions, float | None], int] = field(
         default_factory=lambda: defaultdict(int)
     )
     fast_path_nanoseconds: int = 0
@@ -72,20 +75,28 @@ class StatsRecorder:
     def add(self, source: TrafficSource, group: KeyDimensions, counter: str, count: int = 1) -> None:
         self._batch.deltas[source, group, counter] += count
 
-    def fast_path_hit(self, namespace_name: str, group: KeyDimensions, nanoseconds: int) -> None:
+    def fast_path_hit(self, namespace_name: str, entry: CachedEntry, nanoseconds: int) -> None:
         """Count a GET that was served from memory. It is the hottest request, so `save` does the rest."""
         batch = self._batch
-        batch.fast_path_hits[namespace_name, group] += 1
+        batch.fast_path_hits[namespace_name, entry.group, entry.tuning_seconds] += 1
         batch.fast_path_nanoseconds += nanoseconds
 
     def _expand_fast_path_hits(self) -> None:
         batch = self._batch
-        for (namespace_name, group), count in batch.fast_path_hits.items():
+        for (namespace_name, group, seconds), count in batch.fast_path_hits.items():
             self.add(TrafficSource(namespace_name), group, "memory", count)
+            self._add_saving(TrafficSource(namespace_name), group, seconds, count)
         if batch.fast_path_hits:
             totals = batch.requests["get_entry", 200, LATENCY_BUCKETS_MICROSECONDS[0]]
             totals[0] += sum(batch.fast_path_hits.values())
             totals[1] += batch.fast_path_nanoseconds // 1000
+
+    def _add_saving(
+        self, source: TrafficSource, group: KeyDimensions, tuning_seconds: float | None, hits: int = 1
+    ) -> None:
+        if tuning_seconds is not None:
+            self.add(source, group, "timed_hits", hits)
+            self.add(source, group, "saved_milliseconds", hits * milliseconds(tuning_seconds))
 
     def pull(self, namespace_name: str, entries: int) -> None:
         """Count entries that were sent in bulk, by an export or as changes."""
@@ -120,6 +131,9 @@ class StatsRecorder:
                 self._batch.deltas.update(
                     {(source, group, "memory"): count for group, count in groups.items()}
                 )
+                if set(map(itemgetter(2), lookup.hits.values())) != {None}:
+                    for hit in lookup.hits.values():
+                        self._add_saving(source, hit.group, hit.tuning_seconds)
                 return
         counts = Counter[tuple[KeyDimensions, str]]()
         now = datetime.now(UTC)
@@ -130,6 +144,8 @@ class StatsRecorder:
                     # The entry is known only by digest, but the requested key may give its device.
                     group = KeyDimensions.of(with_default_version(requested, version), group.kind)
                 counts[group, "warm_hits" if warm else lookup.tiers.get(digest, "memory")] += 1
+                if not warm:
+                    self._add_saving(source, group, entry.tuning_seconds)
             elif digest not in pending:
                 versioned = with_default_version(requested, version)
                 key = None if isinstance(versioned, str) else versioned
@@ -166,7 +182,7 @@ class StatsRecorder:
         self._unsaved = None
         try:
             deltas = CounterDeltas()
-            records: list[misses.MissRecord] = []
+            records: list[misses.CountedMiss] = []
             if batch.missed:
                 async with self._database.connect(SCAN_SECONDS) as connection:
                     deltas, records = await misses.summarize(connection, batch.missed)
@@ -174,6 +190,7 @@ class StatsRecorder:
                 if await statistics.is_new_batch(connection, self._replica_id, batch.number, time):
                     await rollups.add(connection, {time: batch.deltas + deltas})
                     await misses.save(connection, records)
+                    await devices.record_models(connection, batch.deltas)
                     await statistics.add_requests(connection, batch.requests)
         except UnavailableError:
             self._unsaved = time, batch

@@ -36,7 +36,8 @@ class TrafficSource(NamedTuple):
 
 
 # The string is a counter name from `core.statistics.COUNTS`.
-CounterDeltas = Counter[tuple[TrafficSource, KeyDimensions, str]]
+CounterKey = tuple[TrafficSource, KeyDimensions, str]
+CounterDeltas = Counter[CounterKey]
 
 
 async def add(connection: AsyncConnection, deltas_by_time: Mapping[datetime, CounterDeltas]) -> None:
@@ -55,6 +56,14 @@ async def add(connection: AsyncConnection, deltas_by_time: Mapping[datetime, Cou
                 rows[bucket][counter] += count
     await statistics.admit_values(connection, [value for day in days.values() for value in day.admitted])
     await statistics.add(connection, rows)
+
+
+async def recent_devices(connection: AsyncConnection, namespace_name: str, now: int) -> set[str]:
+    """Return the devices that have had traffic lately, including those that only missed."""
+    today = now - now % DAY
+    days = range(today - KEPT_SECONDS[HOUR], today + 1, DAY)
+    groups = await statistics.values_on_days(connection, days, f"{namespace_name} groups")
+    return {group.split("'")[1] for group in groups}
 
 
 class _DailyValues:

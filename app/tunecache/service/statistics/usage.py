@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from tunecache.core.durations import milliseconds
 from tunecache.core.keys import Key, digest_of
 from tunecache.core.statistics import KeyDimensions
 from tunecache.kinds import registry
@@ -50,7 +51,7 @@ async def count_pending(database: Database) -> bool:
 
 async def _count(connection: AsyncConnection, reports: list[UsageReport]) -> None:
     deltas_by_time = defaultdict[datetime, CounterDeltas](CounterDeltas)
-    records: list[misses.MissRecord] = []
+    records: list[misses.CountedMiss] = []
     for report in reports:
         began_at = report.began_at or report.created_at
         deltas, missed = _split(report, began_at)
@@ -70,18 +71,26 @@ def _split(report: UsageReport, began_at: datetime) -> tuple[CounterDeltas, miss
         group = KeyDimensions(count["kind"], count["device"] or "", str(count["version"] or ""))
         if report.hits_known:
             deltas[source, group, "warm_hits" if report.warm else "local"] += count["hits"]
+        if report.hits_known and not report.warm:
+            deltas[source, group, "timed_hits"] += count.get("timed_hits", 0)
+            deltas[source, group, "saved_milliseconds"] += milliseconds(count.get("saved_seconds", 0))
         if report.warm:
             deltas[source, group, "warm_misses"] += count["misses"]
         else:
             unlisted[group] += count["misses"]
             deltas[source, group, "unrated_misses"] += 0 if report.hits_known else count["misses"]
     missed = misses.MissCounts()
+    # The times are kept apart from the keys, since a replica of the first release may count this report.
+    times = {digest: seconds for count in report.counts for digest, seconds in count.get("tuned", {}).items()}
     for listed in report.missed or ():
         key = None if isinstance(listed, str) else Key(**listed)
         group = KeyDimensions.of(key, _KIND_OF_BARE_DIGEST)
         if unlisted[group]:
             unlisted[group] -= 1
-            miss = Miss(digest_of(key or str(listed)), key, used_default_version=False, at=began_at)
+            digest = digest_of(key or str(listed))
+            miss = Miss(
+                digest, key, used_default_version=False, at=began_at, tuning_seconds=times.get(digest)
+            )
             missed[source, group, miss] += 1
     deltas.update({(source, group, "unknown"): count for group, count in unlisted.items()})
     return deltas, missed

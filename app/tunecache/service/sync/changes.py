@@ -188,7 +188,14 @@ async def _seek(
     page_request = listing.PageRequest(request.entry_filter, request.limit, after=span.start - 1)
     page, next_after = await listing.read(connection, namespace, page_request)
     rows = [
-        ChangeRow(sequence, preferred=False, digest=entry.digest, kind=entry.kind, result=entry.result)
+        ChangeRow(
+            sequence,
+            preferred=False,
+            digest=entry.digest,
+            kind=entry.kind,
+            result=entry.result,
+            tuning_seconds=entry.provenance.tuning_seconds,
+        )
         for sequence, entry in page.items()
     ]
     return rows, next_after or span[-1]

@@ -81,10 +81,16 @@ class JsonLinesExport:
                 links=sorted({link for id_ in kernel_ids[sequence] for link in kernel_links.get(id_, ())}),
                 classic_hlo=classic_hlos.get(kernel_ids[sequence][-1]),
                 namespace_version=namespace.version,
+                tuning_seconds=entry.provenance.tuning_seconds,
             )
             for sequence, entry in by_sequence.items()
         ]
 
 
 def _of_conflict(provenance: Provenance) -> Metadata:
-    return Metadata(writer=provenance.writer, labels=provenance.labels, created_at=provenance.created_at)
+    return Metadata(
+        writer=provenance.writer,
+        labels=provenance.labels,
+        created_at=provenance.created_at,
+        tuning_seconds=provenance.tuning_seconds,
+    )

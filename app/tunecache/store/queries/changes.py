@@ -24,6 +24,7 @@ class ChangeRow(NamedTuple):
     kind: str
     result: Result
     key: Key | None = None  # A key can be most of its row, so it is only read for the kinds that need it.
+    tuning_seconds: float | None = None
 
 
 class RemovalRow(NamedTuple):
@@ -160,10 +161,10 @@ async def _find(
     key_columns = (c.device, case((c.kind.in_(kinds_with_key), c.hlo)), c.version)
     query = select(
         c.sequence, filters.used_by(toolchain, as_of), c.digest, c.kind, c.result_text, c.result_binary
-    ).add_columns(*key_columns)
+    ).add_columns(*key_columns, c.tuning_seconds)
     rows = await connection.execute(query.where(condition).order_by(c.sequence).limit(limit))
     changes = []
-    for sequence, preferred, digest, kind, text, binary, device, hlo, version in rows:
+    for sequence, preferred, digest, kind, text, binary, device, hlo, version, seconds in rows:
         key = None if hlo is None else Key(device, hlo, parse_version(version), kind)
-        changes.append(ChangeRow(sequence, preferred, digest, kind, Result(text, binary), key))
+        changes.append(ChangeRow(sequence, preferred, digest, kind, Result(text, binary), key, seconds))
     return changes

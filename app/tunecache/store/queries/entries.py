@@ -14,19 +14,22 @@ from tunecache.core.statistics import KeyDimensions
 from tunecache.store import tables
 from tunecache.store.bulk import one_of
 from tunecache.store.queries import filters, namespaces
-from tunecache.store.tables import devices, entries, inventory
+from tunecache.store.tables import entries, inventory
 
-_NAMES = "digest kind device hlo version result_text result_binary writer labels created_at stamped"
+_NAMES = (
+    "digest kind device hlo version result_text result_binary writer labels created_at stamped tuning_seconds"
+)
 COLUMNS: list[Column[Any]] = [entries.c[name] for name in _NAMES.split()]
 
 
 def from_row(row: Sequence[Any]) -> Entry:
     """Build an entry from a row that ends with `COLUMNS`."""
-    digest, kind, device, hlo, version, text, binary, writer, labels, created_at, stamped = row[
+    digest, kind, device, hlo, version, text, binary, writer, labels, created_at, stamped, seconds = row[
         -len(COLUMNS) :
     ]
     key = None if device is None else Key(device, hlo, parse_version(version), kind)
-    return Entry(digest, kind, key, Result(text, binary), Provenance(writer, labels, created_at), stamped)
+    provenance = Provenance(writer, labels, created_at, seconds)
+    return Entry(digest, kind, key, Result(text, binary), provenance, stamped)
 
 
 async def find(
@@ -39,14 +42,14 @@ async def find(
 
 async def find_results(
     connection: AsyncConnection, namespace_name: str, digests: Sequence[str]
-) -> tuple[Namespace, dict[str, tuple[KeyDimensions, str | bytes]]]:
-    """Like `find`, but read only each entry's statistics group and result."""
+) -> tuple[Namespace, dict[str, tuple[KeyDimensions, str | bytes, float | None]]]:
+    """Like `find`, but read only each entry's statistics group, result and tuning time."""
     c = entries.c
-    columns = [c.digest, c.kind, c.device, c.version, c.result_text, c.result_binary]
+    columns = [c.digest, c.kind, c.device, c.version, c.result_text, c.result_binary, c.tuning_seconds]
     namespace, rows = await _with_namespace(connection, namespace_name, digests, columns)
     return namespace, {
-        digest: (KeyDimensions(kind, device or "", version or ""), Result(text, binary).value)
-        for *_, digest, kind, device, version, text, binary in rows
+        digest: (KeyDimensions(kind, device or "", version or ""), Result(text, binary).value, seconds)
+        for *_, digest, kind, device, version, text, binary, seconds in rows
     }
 
 
@@ -141,6 +144,18 @@ async def totals(connection: AsyncConnection, namespace_names: Sequence[str]) ->
     }
 
 
-async def device_names(connection: AsyncConnection, namespace: Namespace) -> Sequence[str]:
-    query = select(devices.c.name).where(devices.c.namespace_id == namespace.id).order_by(devices.c.name)
-    return (await connection.execute(query)).scalars().all()
+async def last_with_digest(
+    connection: AsyncConnection, namespace: Namespace, digest: str
+) -> tuple[int, datetime | None, Entry] | None:
+    """Return the sequence number, time of invalidation and content of a key's last entry, valid or not."""
+    c = entries.c
+    query = select(c.sequence, c.invalidated_at, *COLUMNS).where(
+        c.digest == digest, filters.of_namespace(namespace)
+    )
+    rows = [
+        row
+        for condition in filters.digest_index_conditions()
+        for row in await connection.execute(query.where(condition).order_by(c.created_at.desc()).limit(1))
+    ]
+    last = max(rows, key=lambda row: row.sequence, default=None)
+    return (last.sequence, last.invalidated_at, from_row(last)) if last else None

@@ -1,10 +1,23 @@
 """Builds the WHERE clauses that select entries."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, CompoundSelect, Select, and_, exists, func, or_, select, true, union_all
+from sqlalchemy import (
+    ColumnElement,
+    CompoundSelect,
+    Select,
+    Table,
+    and_,
+    exists,
+    func,
+    or_,
+    select,
+    true,
+    union_all,
+)
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.entries import EntryFilter
@@ -13,6 +26,7 @@ from tunecache.store.bulk import is_postgres, one_of
 from tunecache.store.tables import entries, invalidations, kernels, links, toolchain_keys
 
 _DIGEST_LENGTH = 43
+_ELEMENT_TYPE = re.compile(r"[fsuc][0-9]", re.IGNORECASE)
 
 
 def valid(
@@ -108,8 +122,10 @@ def _linked(
     position_of = func.strpos if is_postgres(connection) else func.instr
     name_conditions: list[ColumnElement[bool]] = []
     if entry_filter.op_name is not None:
-        steps = f"/{entry_filter.op_name.strip('/')}/"
-        name_conditions.append((c.role == "op_name") & (position_of("/" + c.name + "/", steps) > 0))
+        # JAX wraps a step in its transformations, as in jvp(vmap(Layer)). Each counts as a step of its own.
+        steps = entry_filter.op_name.strip("/").replace("(", "/").replace(")", "")
+        path = func.replace(func.replace("/" + c.name + "/", "(", "/"), ")", "")
+        name_conditions.append((c.role == "op_name") & (position_of(path, f"/{steps}/") > 0))
     if entry_filter.origin is not None:
         name_conditions.append(
             (c.role == "origin")
@@ -135,6 +151,27 @@ def _digests_of(namespace: Namespace, hlos: Select[Any]) -> CompoundSelect[Any]:
     return union_all(with_hlo, hlos.where(func.length(kernels.c.hlo) == _DIGEST_LENGTH))
 
 
+def has_word(column: ColumnElement[Any], word: str) -> ColumnElement[bool]:
+    """Match a text that has a word in any letter case. An element type must be whole: f16 is not bf16."""
+    contains = column.icontains(word, autoescape=True)
+    if not _ELEMENT_TYPE.match(word):
+        return contains
+    return contains & column.regexp_match(f"(?i)(^|[^a-z0-9]){re.escape(word)}")
+
+
+def written_as(table: Table, entry_filter: EntryFilter) -> list[ColumnElement[bool]]:
+    """Return the conditions on who wrote an entry or a conflicting result, with which labels, and when."""
+    c = table.c
+    conditions = [c.labels[name].as_string() == value for name, value in entry_filter.labels.items()]
+    if entry_filter.writer is not None:
+        conditions.append(c.writer == entry_filter.writer)
+    if entry_filter.since is not None:
+        conditions.append(c.created_at >= entry_filter.since)
+    if entry_filter.until is not None:
+        conditions.append(c.created_at < entry_filter.until)
+    return conditions
+
+
 def matching(
     connection: AsyncConnection, namespace: Namespace, entry_filter: EntryFilter
 ) -> ColumnElement[bool]:
@@ -146,17 +183,11 @@ def matching(
         key_conditions.append(entries.c.version == entry_filter.version)
     if key_conditions and entry_filter.include_digest_only:
         key_conditions = [or_(~has_key(entry_filter.as_of), and_(*key_conditions))]
-    conditions = [entries.c.labels[name].as_string() == value for name, value in entry_filter.labels.items()]
+    conditions = written_as(entries, entry_filter)
     if entry_filter.digests is not None:
         conditions.append(one_of(connection, entries.c.digest, entry_filter.digests))
     if entry_filter.kind is not None:
         conditions.append(entries.c.kind == entry_filter.kind)
-    if entry_filter.writer is not None:
-        conditions.append(entries.c.writer == entry_filter.writer)
-    if entry_filter.since is not None:
-        conditions.append(entries.c.created_at >= entry_filter.since)
-    if entry_filter.until is not None:
-        conditions.append(entries.c.created_at < entry_filter.until)
     if entry_filter.uses_links:
         conditions += _linked(connection, namespace, entry_filter)
     if entry_filter.as_of is not None:

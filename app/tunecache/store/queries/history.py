@@ -244,19 +244,31 @@ async def purge(connection: AsyncConnection, namespace: Namespace, before: datet
 async def between(
     connection: AsyncConnection, namespace: Namespace, since: datetime, until: datetime, limit: int
 ) -> list[tuple[datetime, str, int]]:
-    """Return (time, action, version) for the last `limit` changes in the period, oldest first."""
+    """Return (time, action, version) for the last `limit` changes in the period, oldest first.
+
+    If there are more, the bumps are kept before any other change.
+    """
     c = invalidations.c
     query = _changes(namespace, c.created_at >= since, c.created_at < until)
-    rows = await connection.execute(query.order_by(c.sequence.desc()).limit(limit))
-    return [(row.created_at, row.action, row.version) for row in rows][::-1]
+    rows = await connection.execute(query.order_by(c.action != "bump", c.sequence.desc()).limit(limit))
+    return [(row.created_at, row.action, row.version) for row in sorted(rows, key=lambda row: row.sequence)]
 
 
-async def last_bumps(connection: AsyncConnection, namespace: Namespace, limit: int) -> dict[int, datetime]:
-    """Return the times of the last `limit` bumps by sequence number, oldest first."""
+async def last_version_changes(
+    connection: AsyncConnection, namespace: Namespace, limit: int
+) -> list[RecordedChange]:
+    """Return the last `limit` bumps and undos, oldest first. Only these can change the version."""
     c = invalidations.c
-    query = _changes(namespace, c.action == "bump").order_by(c.sequence.desc())
-    rows = await connection.execute(query.limit(limit))
-    return dict([(row.sequence, row.created_at) for row in rows][::-1])
+    query = _changes(namespace, c.action.in_(("bump", "undo"))).order_by(c.sequence.desc())
+    return [RecordedChange._make(row) for row in await connection.execute(query.limit(limit))][::-1]
+
+
+async def first_bump_after(
+    connection: AsyncConnection, namespace: Namespace, sequence: int
+) -> RecordedChange | None:
+    c = invalidations.c
+    query = _changes(namespace, c.sequence > sequence, c.action == "bump")
+    return await _first(connection, query.order_by(c.sequence))
 
 
 def _changes(namespace: Namespace, *conditions: ColumnElement[bool]) -> Select[Any]:

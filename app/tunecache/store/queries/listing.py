@@ -8,14 +8,14 @@ matches many rows.
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, or_, select
+from sqlalchemy import ColumnElement, Select, and_, func, or_, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.entries import Entry, EntryFilter
 from tunecache.core.namespaces import Namespace
-from tunecache.store.bulk import has_rows
+from tunecache.store.bulk import has_rows, one_of
 from tunecache.store.queries import filters
 from tunecache.store.queries.entries import COLUMNS, from_row
 from tunecache.store.tables import conflicts, entries, entry_blocks
@@ -23,6 +23,15 @@ from tunecache.store.tables import conflicts, entries, entry_blocks
 _BLOCK = 256  # This must equal the block size in the triggers.
 _BATCH_BLOCKS = 16
 _MAX_SEARCHED_BLOCKS = 80  # Words are not indexed, so a text search stops after this many blocks.
+_MAX_COUNTED_BLOCKS = 20
+
+
+class SearchWord(NamedTuple):
+    """A word of a search, with the devices whose names have it, and the fingerprints whose HLO has it."""
+
+    text: str
+    devices: Sequence[str] = ()
+    fingerprints: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,8 +42,10 @@ class PageRequest:
     limit: int
     after: int | None = None  # This is the last sequence number of the previous page.
     newest_first: bool = False
-    has_conflicts: bool = False  # If true, only entries with conflicts are listed.
-    words: Sequence[str] = ()  # Each word must occur in the hlo or the result, or start the digest.
+    # If true, only entries with conflicts are listed, and those may match in the winner's place.
+    has_conflicts: bool = False
+    # Each word must occur in the hlo, the result or the device, or start the digest.
+    words: Sequence[SearchWord] = ()
 
 
 async def read(
@@ -47,8 +58,7 @@ async def read(
     query = select(sequence, *COLUMNS).where(*_conditions(connection, namespace, request))
     query = query.order_by(sequence.desc() if request.newest_first else sequence)
     async for span in _spans(connection, namespace, request):
-        within = query if span is None else query.where(sequence.between(span.start, span.stop - 1))
-        rows = await connection.execute(within.limit(request.limit + 1 - len(page)))
+        rows = await connection.execute(_within(query, span).limit(request.limit + 1 - len(page)))
         page |= {row[0]: from_row(row) for row in rows}
         if len(page) > request.limit:
             page.popitem()
@@ -58,23 +68,55 @@ async def read(
     return page, None
 
 
+async def count(connection: AsyncConnection, namespace: Namespace, request: PageRequest) -> tuple[int, bool]:
+    """Count the matches after the request's position, for a bounded time. Also return whether that is all."""
+    matches = select(entries.c.sequence).where(*_conditions(connection, namespace, request))
+    total = searched = 0
+    limit = _MAX_COUNTED_BLOCKS * _BLOCK
+    async for span in _spans(connection, namespace, request):
+        if searched >= limit:
+            return total, False
+        counted = select(func.count()).select_from(_within(matches, span).limit(limit).subquery())
+        total += (await connection.execute(counted)).scalar_one()
+        searched += len(span or ())
+    return total, total < limit or searched > 0
+
+
+def _within(query: Select[Any], span: range | None) -> Select[Any]:
+    return query if span is None else query.where(entries.c.sequence.between(span.start, span.stop - 1))
+
+
+def _entry_filter(request: PageRequest) -> EntryFilter:
+    """Return the part of the filter that the entry itself must match."""
+    return request.entry_filter.on_keys_only if request.has_conflicts else request.entry_filter
+
+
 def _conditions(
     connection: AsyncConnection, namespace: Namespace, request: PageRequest
 ) -> list[ColumnElement[bool]]:
     c = entries.c
-    conditions = [filters.valid(connection, namespace, request.entry_filter)]
+    conditions = [filters.valid(connection, namespace, _entry_filter(request))]
     if request.after is not None:
         conditions.append(c.sequence < request.after if request.newest_first else c.sequence > request.after)
+    its_conflicts = _conflicts_in(namespace).where(conflicts.c.entry_sequence == c.sequence)
     if request.has_conflicts:
-        conditions.append(has_rows(_conflicts_in(namespace).where(conflicts.c.entry_sequence == c.sequence)))
-    return conditions + [
-        or_(
-            c.hlo.icontains(word, autoescape=True),
-            c.result_text.icontains(word, autoescape=True),
-            c.digest.startswith(word, autoescape=True),
-        )
-        for word in request.words
-    ]
+        conditions.append(has_rows(its_conflicts))
+        if of_winner := filters.written_as(entries, request.entry_filter):
+            of_conflict = filters.written_as(conflicts, request.entry_filter)
+            conditions.append(and_(*of_winner) | has_rows(its_conflicts.where(*of_conflict)))
+    for word in request.words:
+        places = [
+            filters.has_word(c.hlo, word.text),
+            filters.has_word(c.result_text, word.text),
+            c.digest.startswith(word.text, autoescape=True),
+        ]
+        for column, values in ((c.device, word.devices), (c.hlo, word.fingerprints)):
+            if values:
+                places.append(one_of(connection, column, values))
+        if request.has_conflicts:
+            places.append(has_rows(its_conflicts.where(filters.has_word(conflicts.c.result_text, word.text))))
+        conditions.append(or_(*places))
+    return conditions
 
 
 def _conflicts_in(namespace: Namespace) -> Select[Any]:
@@ -111,7 +153,7 @@ def _blocks(namespace: Namespace, request: PageRequest) -> Select[Any]:
         c = table.c
         return select(c.block).where(c.generation == namespace.generation, c.facet.in_(facets), c.entries > 0)
 
-    entry_filter = request.entry_filter
+    entry_filter = _entry_filter(request)
     c = entry_blocks.c
     first, *others = _facets(entry_filter) or [["all"]]
     query = blocks_with(entry_blocks, first).distinct()

@@ -6,18 +6,31 @@ from datetime import datetime
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, case, delete, func, or_, select, union_all
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Subquery,
+    case,
+    cast,
+    delete,
+    false,
+    func,
+    or_,
+    select,
+    union_all,
+)
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.entries import EntryFilter
 from tunecache.core.keys import Key, parse_version
 from tunecache.core.namespaces import Namespace
 from tunecache.core.statistics import KeyDimensions, Reason
-from tunecache.store.bulk import has_rows, insert_statement, one_of
+from tunecache.store.bulk import has_rows, increment_rows, insert_statement, one_of
 from tunecache.store.queries.filters import digest_index_conditions, of_namespace
-from tunecache.store.tables import entries, misses
+from tunecache.store.tables import entries, miss_counts, misses
 
 _MAX_RELATED_ENTRIES = 50_000  # The limit applies to one batch of keys.
+_COUNTERS = ("times", "tuning_milliseconds")
 
 
 class RelatedEntry(NamedTuple):
@@ -44,6 +57,18 @@ class MissRecord(NamedTuple):
     times: int
     first_at: datetime
     last_at: datetime
+    tuning_milliseconds: int  # Jobs have reported this much time for tuning the key after it missed.
+    stamped: bool
+
+
+class MissBucket(NamedTuple):
+    """The primary key of a row of the `miss_counts` table."""
+
+    namespace: str
+    label: str
+    seconds: int
+    start: int
+    digest: str
 
 
 _RELATED_COLUMNS = [
@@ -105,7 +130,8 @@ async def add(connection: AsyncConnection, records: Iterable[MissRecord]) -> Non
         # The key was written and invalidated in between, so the earlier misses no longer count.
         restart_count = later & (new.reason == "invalidated") & new.nearest.is_distinct_from(old.nearest)
         changes: dict[str, ColumnElement[Any]] = {
-            "times": case((restart_count, new.times), else_=old.times + new.times),
+            **{name: case((restart_count, new[name]), else_=old[name] + new[name]) for name in _COUNTERS},
+            "stamped": old.stamped & new.stamped,
             "first_at": case(
                 (restart_count | (new.first_at < old.first_at), new.first_at), else_=old.first_at
             ),
@@ -115,6 +141,10 @@ async def add(connection: AsyncConnection, records: Iterable[MissRecord]) -> Non
         }
         upsert = statement.on_conflict_do_update(index_elements=misses.primary_key.columns, set_=changes)
         await connection.execute(upsert, parameters)
+
+
+async def add_counts(connection: AsyncConnection, counts: Mapping[MissBucket, Sequence[int]]) -> None:
+    await increment_rows(connection, miss_counts, counts)
 
 
 async def key_of(connection: AsyncConnection, namespace_name: str, digest: str) -> Key | None:
@@ -127,8 +157,13 @@ async def key_of(connection: AsyncConnection, namespace_name: str, digest: str) 
     return Key(row.device, row.hlo, parse_version(row.version), row.kind) if row else None
 
 
-def _most_missed_first() -> list[ColumnElement[Any]]:
-    return [misses.c.times.desc(), misses.c.last_at.desc(), misses.c.digest]
+def _most_wanted_first(times: ColumnElement[Any], cost: ColumnElement[Any]) -> list[ColumnElement[Any]]:
+    return [cost.desc(), times.desc(), misses.c.last_at.desc(), misses.c.digest]
+
+
+def _is_obsolete(namespace: Namespace) -> ColumnElement[bool]:
+    """Match the misses that were written since, and those whose lookups now ask for another version."""
+    return (misses.c.stamped & (misses.c.version != str(namespace.version))) | _was_written(namespace)
 
 
 def _was_written(namespace: Namespace) -> ColumnElement[bool]:
@@ -149,11 +184,27 @@ async def most_missed(
     entry_filter: EntryFilter,
     reason: Reason | None,
     *,
+    bucket_seconds: int,
     skip: int,
     limit: int,
 ) -> list[MissRecord]:
+    """Return the misses with their counts for the filter's label and window, the most wanted first."""
     c = misses.c
     query = select(misses).where(c.namespace == namespace_name)
+    counters: list[ColumnElement[Any]] = [c[name] for name in _COUNTERS]
+    if entry_filter.since is not None or entry_filter.labels:
+        in_window = _counts_in_window(namespace_name, entry_filter, bucket_seconds)
+        query = query.join(in_window, in_window.c.digest == c.digest, isouter=not entry_filter.labels)
+        # A record's own totals are exact if all of its misses are in the window. The first release left no
+        # counts by time, but a record that is listed has at least its last miss in the window.
+        is_whole = c.first_at >= entry_filter.since if not entry_filter.labels else false()
+        counters = [
+            case(
+                (is_whole | (in_window.c[name] > c[name]), c[name]),
+                else_=func.coalesce(in_window.c[name], at_least),
+            )
+            for name, at_least in zip(_COUNTERS, (1, 0), strict=True)
+        ]
     for column, values in (
         (c.digest, entry_filter.digests),
         (c.device, entry_filter.devices),
@@ -164,9 +215,25 @@ async def most_missed(
     if entry_filter.since is not None:
         query = query.where(c.last_at >= entry_filter.since)
     if namespace:
-        query = query.where(~_was_written(namespace))
-    rows = await connection.execute(query.order_by(*_most_missed_first()).offset(skip).limit(limit))
-    return [MissRecord._make(row) for row in rows]
+        query = query.where(~_is_obsolete(namespace))
+    query = query.add_columns(*counters).order_by(*_most_wanted_first(*counters))
+    return [
+        MissRecord(*fields)._replace(times=times, tuning_milliseconds=cost)
+        for *fields, times, cost in await connection.execute(query.offset(skip).limit(limit))
+    ]
+
+
+def _counts_in_window(namespace_name: str, entry_filter: EntryFilter, bucket_seconds: int) -> Subquery:
+    c = miss_counts.c
+    since = int(entry_filter.since.timestamp()) if entry_filter.since else 0
+    label = "".join(f"{name}={value}" for name, value in entry_filter.labels.items())
+    query = select(c.digest, *(cast(func.sum(c[name]), BigInteger).label(name) for name in _COUNTERS)).where(
+        c.namespace == namespace_name,
+        c.label == label,
+        c.seconds == bucket_seconds,
+        c.start > since - bucket_seconds,
+    )
+    return query.group_by(c.digest).subquery()
 
 
 async def namespaces_with_misses(connection: AsyncConnection, *, over: int) -> Sequence[str]:
@@ -177,10 +244,11 @@ async def namespaces_with_misses(connection: AsyncConnection, *, over: int) -> S
 async def keep_most_missed(
     connection: AsyncConnection, namespace_name: str, namespace: Namespace | None, limit: int
 ) -> None:
-    """Delete the misses of keys that were written since, and then all but the `limit` most frequent."""
+    """Delete the misses of keys that were written since, and then all but the `limit` most wanted."""
     recorded = select(misses.c.digest).where(misses.c.namespace == namespace_name)
-    written = [recorded.where(_was_written(namespace))] if namespace else []
-    for obsolete in (*written, recorded.order_by(*_most_missed_first()).offset(limit)):
+    written = [recorded.where(_is_obsolete(namespace))] if namespace else []
+    order = _most_wanted_first(misses.c.times, misses.c.tuning_milliseconds)
+    for obsolete in (*written, recorded.order_by(*order).offset(limit)):
         digests = (await connection.execute(obsolete)).scalars().all()
         # Locked rows are skipped, so that this can neither wait nor deadlock.
         unlocked = recorded.where(one_of(connection, misses.c.digest, digests)).with_for_update(

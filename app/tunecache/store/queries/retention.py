@@ -75,6 +75,7 @@ class Cutoffs(NamedTuple):
     misses: datetime
     snapshots: datetime
     statistics: Mapping[int, int]  # This maps the seconds that a row covers to a Unix time.
+    miss_counts: Mapping[int, int]
 
 
 def expired_rows(cutoffs: Cutoffs) -> list[tuple[Table, ColumnElement[bool]]]:
@@ -90,6 +91,13 @@ def expired_rows(cutoffs: Cutoffs) -> list[tuple[Table, ColumnElement[bool]]]:
             & tables.usage_reports.c.counted_at.is_not(None),
         ),
         (tables.misses, tables.misses.c.last_at < cutoffs.misses),
+        *(
+            (
+                tables.miss_counts,
+                (tables.miss_counts.c.seconds == seconds) & (tables.miss_counts.c.start < start),
+            )
+            for seconds, start in cutoffs.miss_counts.items()
+        ),
         (tables.snapshots, tables.snapshots.c.expires_at < cutoffs.snapshots),
         (tables.sign_ins, tables.sign_ins.c.expires_at < cutoffs.now),
         (tables.statistics_batches, tables.statistics_batches.c.saved_at < cutoffs.usage_reports),

@@ -11,9 +11,10 @@ from tunecache.core.entries import Entry
 from tunecache.core.namespaces import Namespace
 from tunecache.store.bulk import has_rows, insert_rows, one_of
 from tunecache.store.queries.entries import COLUMNS, from_row
-from tunecache.store.queries.filters import of_namespace
+from tunecache.store.queries.filters import has_word, of_namespace
 from tunecache.store.tables import entries, indexed_up_to, kernels, links, namespaces, signatures
 
+_MAX_FINGERPRINT_LENGTH = 100
 _MAX_SCANNED_KERNELS = 1000  # A search looks at this many kernels of a signature to find valid entries.
 
 DeviceVersion = tuple[str, str | None]  # A version of None matches any version.
@@ -198,3 +199,20 @@ async def classic_hlos(connection: AsyncConnection, kernel_ids: Sequence[int]) -
         one_of(connection, c.id, kernel_ids), c.classic_hlo.is_not(None)
     )
     return {row.id: row.classic_hlo for row in await connection.execute(query)}
+
+
+async def texts_of_fingerprints(
+    connection: AsyncConnection, namespace: Namespace, hlos: Iterable[str]
+) -> dict[str, str]:
+    """Return the HLO text behind each of `hlos` that is a linked fingerprint."""
+    ids = {hash64(namespace.id, hlo): hlo for hlo in hlos if len(hlo) <= _MAX_FINGERPRINT_LENGTH}
+    return {ids[kernel_id]: text for kernel_id, text in (await classic_hlos(connection, list(ids))).items()}
+
+
+async def fingerprints_with(
+    connection: AsyncConnection, namespace: Namespace, word: str, limit: int
+) -> Sequence[str]:
+    """Return the namespace's linked fingerprints whose HLO text has a word."""
+    linked = select(links.c.kernel_id).where(links.c.namespace_id == namespace.id)
+    query = select(kernels.c.hlo).where(kernels.c.id.in_(linked), has_word(kernels.c.classic_hlo, word))
+    return (await connection.execute(query.limit(limit))).scalars().all()

@@ -82,6 +82,17 @@ async def admitted_values(
     return values
 
 
+async def values_on_days(connection: AsyncConnection, days: Sequence[int], scope: str) -> Sequence[str]:
+    c = statistics_values.c
+    query = select(c.value).where(c.day.in_(days), c.scope == scope).distinct()
+    return (await connection.execute(query)).scalars().all()
+
+
+async def namespaces_with_traffic(connection: AsyncConnection) -> Sequence[str]:
+    query = select(statistics.c.namespace).where(statistics.c.seconds == ALL_TIME).distinct()
+    return (await connection.execute(query)).scalars().all()
+
+
 async def admit_values(connection: AsyncConnection, values: Collection[tuple[int, str, str]]) -> None:
     # Sorted, so that overlapping batches lock rows in the same order.
     rows = [{"day": day, "scope": scope, "value": value} for day, scope, value in sorted(values)]
@@ -95,6 +106,7 @@ async def grouped(
     *,
     step: int | None = None,
     limit: int | None = None,
+    most_misses_first: bool = False,
 ) -> dict[tuple[Any, ...], Counts]:
     """Sum the counters by `parts`, and by time step if given. The groups with most lookups come first."""
     c = statistics.c
@@ -109,9 +121,11 @@ async def grouped(
         c.start < scope.until,
         *(c[part].in_(values) for part, values in scope.parts.items()),
     )
-    lookups = func.sum(sum((c[name] for name in REASONS), sum((c[name] for name in TIERS[1:]), c[TIERS[0]])))
+    missed = func.sum(sum((c[name] for name in REASONS[1:]), c[REASONS[0]]))
+    lookups = missed + func.sum(sum((c[name] for name in TIERS[1:]), c[TIERS[0]]))
+    order = [missed.desc(), lookups.desc()] if most_misses_first else [lookups.desc()]
     rows = await connection.execute(
-        query.group_by(*group_columns).order_by(lookups.desc(), *group_columns).limit(limit)
+        query.group_by(*group_columns).order_by(*order, *group_columns).limit(limit)
     )
     return {tuple(row[: len(group_columns)]): _counts(row) for row in rows}
 

@@ -1,5 +1,6 @@
 """Queries on tokens and dashboard sessions. Only a hash of each secret is stored."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, fields
 from datetime import datetime
 from typing import NamedTuple
@@ -22,6 +23,7 @@ class StoredToken(NamedTuple):
     created_by: str
     created_at: datetime
     revoked_at: datetime | None
+    last_used_at: datetime | None = None
 
 
 async def _find(connection: AsyncConnection, *where: ColumnElement[bool]) -> list[StoredToken]:
@@ -65,6 +67,12 @@ async def revoke(connection: AsyncConnection, token: Token, now: datetime, chang
     await connection.execute(
         update(tokens).where(tokens.c.id == token.id).values(revoked_at=now, last_change=change)
     )
+
+
+async def record_use(connection: AsyncConnection, token_ids: Sequence[int], now: datetime) -> None:
+    # A locked token is being revoked, or another replica is recording the same.
+    unlocked = select(tokens.c.id).where(tokens.c.id.in_(token_ids)).with_for_update(skip_locked=True)
+    await connection.execute(update(tokens).where(tokens.c.id.in_(unlocked)).values(last_used_at=now))
 
 
 async def add_session(connection: AsyncConnection, hash: str, token: Token, until: datetime) -> None:

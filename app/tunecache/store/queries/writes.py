@@ -59,6 +59,7 @@ def result_columns(result: Result, provenance: Provenance) -> dict[str, Any]:
         "writer": provenance.writer,
         "labels": provenance.labels,
         "created_at": provenance.created_at,
+        "tuning_seconds": provenance.tuning_seconds,
     }
 
 

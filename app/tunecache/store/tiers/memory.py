@@ -17,6 +17,7 @@ class CachedEntry(NamedTuple):
 
     group: KeyDimensions
     json: bytes
+    tuning_seconds: float | None = None
 
 
 _EMPTY: Mapping[str, CachedEntry] = {}

@@ -1,0 +1,181 @@
+"""The `jobs` command."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tunecache.cli import options, output
+from tunecache.cli.output import one_line, pluralize
+from tunecache.cli.render import device_name, stored_instead
+from tunecache.core import gpu_models
+from tunecache.core.durations import format_duration
+from tunecache.core.errors import GatewayError, NotFoundError
+from tunecache.core.jobs import STATUSES, UPLOAD_EXPLANATIONS
+from tunecache.core.statistics import EXPLANATIONS
+from tunecache.core.validation import check_name
+
+if TYPE_CHECKING:
+    from tunecache.client.api import ApiClient
+    from tunecache.client.schemas import JobComparison, JobJson, JobKernelJson, JobRecordJson
+
+_HEADING_WIDTHS = (9,)
+
+
+@click.command()
+@click.argument("job_ids", nargs=-1, metavar="[JOB [OTHER]]")
+@click.option("--label", multiple=True, metavar="NAME=VALUE", help="Select jobs with this label.")
+@options.single("--device", help="Select jobs that used this device or GPU model, such as H100.")
+@options.single(
+    "--status", type=click.Choice(STATUSES, case_sensitive=False), help="Select jobs with this status."
+)
+@options.single(
+    "--since",
+    type=options.parse_time,
+    metavar="TIME",
+    help="Select jobs that began since this time, such as 2h.",
+)
+@options.single(
+    "--until", type=options.parse_time, metavar="TIME", help="Select jobs that began before this time."
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(1),
+    default=20,
+    show_default=True,
+    metavar="N",
+    help="Show at most this many jobs.",
+)
+@options.as_json
+@options.with_api
+def jobs(api: "ApiClient", job_ids: tuple[str, ...], limit: int, as_json: bool, **query: Any) -> None:
+    """List jobs, newest first. Name a JOB to see its misses, or two to compare them."""
+    if len(job_ids) > 2 or (job_ids and any(query.values())):
+        raise click.UsageError("Give either filters, or one job to show, or two to compare.")
+    # A job's link may be given in place of its id.
+    ids = [check_name("job", text.partition("?")[0].rpartition("/")[2]) for text in job_ids]
+    try:
+        if len(ids) == 2:
+            comparison = api.compare_jobs(*ids)
+            return output.print_json(comparison) if as_json else _print_comparison(comparison)
+        if ids:
+            record = api.get_job(ids[0])
+            return output.print_json(record) if as_json else _print_record(record)
+        return _list(api, query, limit, as_json=as_json)
+    except GatewayError as error:
+        if error.status != NotFoundError.status:
+            raise
+        api.get_limits()  # If this fails too, the URL does not lead to tunecache.
+        raise NotFoundError(f"the server at {api.url} is too old to keep job records. Upgrade it.") from None
+
+
+def _list(api: "ApiClient", query: Mapping[str, Any], limit: int, *, as_json: bool) -> None:
+    from tunecache.client.pagination import pages
+
+    listed = [
+        job for page in pages(api.list_jobs, lambda page: page["jobs"], query, limit) for job in page["jobs"]
+    ]
+    if as_json:
+        output.print_json({"jobs": listed})
+    elif listed:
+        headings = (
+            "JOB",
+            "STARTED (UTC)",
+            "STATUS",
+            "RANKS",
+            "HITS",
+            "MISSES",
+            "SAVED",
+            "PROGRAM",
+            "DEVICES",
+        )
+        output.print_table(headings, list(map(_row, listed)))
+    else:
+        output.note(f"No jobs{' match' if any(query.values()) else ''} in namespace {api.namespace}.")
+
+
+def _row(job: "JobJson") -> list[str]:
+    counts = job["counts"]
+    return [
+        job["id"],
+        output.format_time(job["started_at"]),
+        _status(job),
+        f"{job['rank_count']:,}",
+        f"{counts['hits']:,}",
+        f"{counts['misses']:,}",
+        format_duration(counts["saved_seconds"]) if counts["timed_hits"] else "-",
+        job["description"]["program"],
+        "; ".join(map(gpu_models.short_name, job["description"]["devices"])) or "-",
+    ]
+
+
+def _status(job: "JobJson") -> str:
+    return f"failed ({job['exit_status']})" if job["status"] == "failed" else job["status"]
+
+
+def _print_record(record: "JobRecordJson") -> None:
+    description, counts = record["description"], record["counts"]
+    untimed = counts["hits"] - counts["timed_hits"]
+    rows = [
+        ("job", record["id"]),
+        ("program", description["program"]),
+        ("options", " ".join(f"--{option}" for option in description["options"])),
+        ("status", _status(record)),
+        ("started", f"{output.format_time(record['started_at'])} UTC"),
+        ("ranks", f"{record['rank_count']:,}"),
+        *(("device", gpu_models.with_model(name)) for name in description["devices"]),
+        ("toolchain", description["toolchain"]),
+        ("driver", description["driver"]),
+        ("labels", ", ".join(f"{name}={value}" for name, value in description["labels"].items())),
+        ("hits", f"{counts['hits']:,}"),
+        (
+            "misses",
+            f"{counts['misses']:,}, of which {counts['tuned']:,} were tuned and {counts['shared']:,} shared",
+        ),
+        ("saved", f"{format_duration(counts['saved_seconds'])}, and {untimed:,} hits have no measured time"),
+    ]
+    for heading, text in rows:
+        if text:
+            output.echo(output.format_row((heading, one_line(text)), _HEADING_WIDTHS))
+    for kernel in record["kernels"]:
+        if kernel["outcome"] != "hit":
+            output.echo("")
+            _print_miss(kernel, record["device_names"])
+
+
+def _print_miss(kernel: "JobKernelJson", names: Mapping[str, str]) -> None:
+    reason = kernel["reason"] or "unknown"
+    lines = [f"{kernel['name']}: {EXPLANATIONS.get(reason, reason)}"]
+    if device := device_name(kernel["device"], names):
+        lines.append(f"  requested for {gpu_models.short_name(device)}, kind {kernel['kind']}")
+    if nearest := kernel["nearest"]:
+        lines += [f"  {line}" for line in stored_instead(kernel["device"], kernel["version"], nearest, names)]
+        lines.append(f"  nearest entry {nearest['digest']}")
+    if upload := kernel["upload"]:
+        lines.append(f"  tuned: {UPLOAD_EXPLANATIONS.get(upload, upload)}")
+    for line in lines:
+        output.echo(one_line(line))
+
+
+def _print_comparison(comparison: "JobComparison") -> None:
+    for difference in comparison["setup"]:
+        _print_pair(difference["name"], difference["first"], difference["second"])
+    for pair in comparison["different_configs"]:
+        _print_pair(f"config of {pair['first']['name']}", pair["first"]["config"], pair["second"]["config"])
+    for pair in comparison["different_outcomes"]:
+        _print_pair(pair["first"]["name"], pair["first"]["outcome"], pair["second"]["outcome"])
+    _print_kernels("only in the first job", comparison["only_in_first"])
+    _print_kernels("only in the second job", comparison["only_in_second"])
+    output.echo(f"The jobs agree on {pluralize(comparison['same'], 'kernel', 'kernels')}.")
+
+
+def _print_pair(heading: str, first: str | None, second: str | None) -> None:
+    for line in (f"{heading}:", f"  first:  {first or '-'}", f"  second: {second or '-'}"):
+        output.echo(one_line(line))
+
+
+def _print_kernels(heading: str, kernels: Sequence["JobKernelJson"]) -> None:
+    if kernels:
+        output.echo(f"{heading}:")
+    for kernel in kernels:
+        output.echo(one_line(f"  {kernel['name']}"))

@@ -1,0 +1,1 @@
+"""Job records: what each build looked up, tuned and shared."""
