@@ -58,9 +58,8 @@ def reasons_by_count(counts: Counts) -> list[tuple[Reason, int]]:
     )
 
 
-def device_details(name: str) -> str:
-    """Return the device string that `short_device` stands for, without the DNN version."""
-    return (gpu_models.xla_device(name) or "").partition(", DNN version")[0]
+def gpu_model(name: str) -> str:
+    return gpu_models.model_of(name) or gpu_models.short_name(name)
 
 
 def differences_from(
@@ -116,7 +115,7 @@ _FUNCTIONS: tuple[Callable[..., object], ...] = (
     timestamp,
     reasons_by_count,
     differences_from,
-    device_details,
+    gpu_model,
     summarize_hlo,
     hlo_lines,
     config,
