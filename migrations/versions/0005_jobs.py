@@ -20,6 +20,7 @@ def upgrade() -> None:
     op.add_column("statistics", _counter("saved_milliseconds"))
     op.add_column("misses", _counter("tuning_milliseconds"))
     op.add_column("misses", sa.Column("stamped", sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("usage_reports", sa.Column("bytes", sa.Integer))
     op.add_column("tokens", sa.Column("last_used_at", TIME))
 
     op.create_table(

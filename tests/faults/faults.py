@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
-from tests.faults import workload
+from tests.faults import noise, workload
 from tests.faults.fleet import LEASE_SECONDS, Fleet
 from tests.faults.history import ANSWERED
 from tests.faults.recorder import PINNED_VERSION, Recorder
-from tests.support.processes import sql, wait_until
+from tests.support.processes import Postgres, sql, wait_until
 
 # Scripted calls use these keys in namespaces that get no random traffic, so their outcome is predictable.
 _SCRIPTED_KEYS = ((0, PINNED_VERSION), (1, PINNED_VERSION))
@@ -26,6 +26,7 @@ class FaultContext:
     recorder: Recorder
     rng: random.Random
     reduce_traffic: threading.Event
+    noise_scale: float
 
 
 def _wait_for_calls(context, calls=40):
@@ -205,6 +206,49 @@ def crash_postgres(context):
     _wait_for_calls(context)
 
 
+def fail_over_postgres(context):
+    """Promote a synchronous standby, while the first replica's address still leads to the old primary."""
+    fleet, recorder = context.fleet, context.recorder
+    victim, other = fleet.replicas[0], fleet.replicas[-1]
+    namespace = "failover"
+    old = fleet.postgres
+    with _reduced_traffic(context):
+        standby = Postgres(standby_of=old)
+        standby.port = fleet.standby_port
+        fleet.processes.enter_context(standby)
+        old.wait_for_standby()
+    _until_answered(recorder.write, other, namespace, _SCRIPTED_KEYS)
+    _wait_for_calls(context)
+    with _reduced_traffic(context):
+        old.fail_over_to(standby)
+    fleet.postgres, fleet.standby_port = standby, old.port
+    _until_answered(recorder.lookup, other, namespace, _SCRIPTED_KEYS)
+    # The old primary still has these entries, and must not be asked for them.
+    _until_answered(recorder.bump, other, namespace, recorder.versions[namespace])
+    recorder.lookup(victim, namespace, _SCRIPTED_KEYS)
+    _change_entries(context)
+    assert not victim.is_ready(), "a replica that reaches only the read-only node says that it is ready"
+    fleet.postgres_link.point_to(standby.port)
+    wait_until(victim.is_ready, "the replica to find the new primary")
+    old.kill()
+
+
+def noisy_neighbour(context):
+    """Let one tenant, and a caller with no token, do everything at once that could deny service."""
+    recorder, replica = context.recorder, context.fleet.replicas[1]
+    namespace = "beside-noise"
+    with _reduced_traffic(context), noise.making(noise.Neighbour(replica, context.noise_scale), noise.NOISES):
+        for _ in range(5):
+            calls = [
+                recorder.write(replica, namespace, _SCRIPTED_KEYS),
+                recorder.lookup(replica, namespace, _SCRIPTED_KEYS),
+                recorder.bump(replica, namespace, recorder.versions[namespace]),
+                recorder.lookup(replica, namespace, _SCRIPTED_KEYS),
+            ]
+            assert [call.note for call in calls if call.outcome != ANSWERED] == []
+            _wait_for_calls(context)
+
+
 def cut_link_to_postgres(context):
     """Also bump entries that the victim has in memory, and then ask it for them. It must not serve them."""
     recorder = context.recorder
@@ -265,9 +309,11 @@ FAULTS = (
     flush_redis,
     restart_redis_from_old_dump,
     crash_postgres,
+    fail_over_postgres,
     cut_link_to_postgres,
     delay_link_to_postgres,
     cut_link_to_redis,
     delay_link_to_redis,
     cut_client_mid_upload,
+    noisy_neighbour,
 )

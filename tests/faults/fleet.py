@@ -5,22 +5,24 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from tests.faults.link import Link
-from tests.support.processes import Postgres, Redis
+from tests.support.processes import Postgres, Redis, free_port
 from tests.support.server import Server
 
 LEASE_SECONDS = 1
 
 
-@dataclass(frozen=True)
+@dataclass
 class Fleet:
     """The cluster under test: Postgres, Redis, three replicas and a spare."""
 
-    postgres: Postgres
+    postgres: Postgres  # A failover replaces it.
+    standby_port: int  # The replicas that use no link have both ports in their URL.
     redis: Redis
     postgres_link: Link
     redis_link: Link
     replicas: list  # The first reaches Postgres and Redis through the links.
     spare: Server  # It runs only during the faults that add a replica.
+    processes: ExitStack
 
 
 @contextmanager
@@ -31,10 +33,14 @@ def running_fleet(command):
         redis_link = stack.enter_context(Link(redis.port))
         token = secrets.token_hex(16)
 
+        standby_port = free_port()
+
         def replica(to_postgres, to_redis):
+            ports = [to_postgres.port, *([standby_port] if to_postgres is postgres else [])]
+            hosts = ",".join(f"127.0.0.1:{port}" for port in ports)
             server = Server(
                 command=command,
-                database_url=f"postgresql://test@127.0.0.1:{to_postgres.port}/postgres",
+                database_url=f"postgresql://test@{hosts}/postgres",
                 redis_url=f"redis://127.0.0.1:{to_redis.port}/0",
                 admin_token=token,
                 lease_seconds=LEASE_SECONDS,
@@ -56,4 +62,6 @@ def running_fleet(command):
             redis_link=redis_link,
             replicas=replicas,
             spare=spare,
+            standby_port=standby_port,
+            processes=stack,
         )

@@ -34,6 +34,10 @@ class Link(ThreadingTCPServer):
         self.shutdown()
         self.server_close()
 
+    def point_to(self, port):
+        """Send new connections to another port, as a changed DNS record would. Open ones stay."""
+        self._target = ("127.0.0.1", port)
+
     @contextmanager
     def cut(self):
         self._is_cut = True

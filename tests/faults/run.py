@@ -27,7 +27,7 @@ class Run:
     logs: tuple = ()  # The logs of the replicas that printed a traceback.
 
 
-def run(seed, operations, *, faults=FAULTS, command=COMMAND, concurrent_episodes=6):
+def run(seed, operations, *, faults=FAULTS, command=COMMAND, concurrent_episodes=6, noise_scale=1):
     """Run until every fault was injected and `operations` were checked, or until a rule is broken."""
     rng = random.Random(seed)
     injections = []
@@ -40,7 +40,7 @@ def run(seed, operations, *, faults=FAULTS, command=COMMAND, concurrent_episodes
     ):
         # The faults get a separate generator. How many numbers they draw depends on timing, and that
         # must not change their order.
-        context = FaultContext(fleet, recorder, random.Random(rng.random()), reduce_traffic)
+        context = FaultContext(fleet, recorder, random.Random(rng.random()), reduce_traffic, noise_scale)
         while len(injections) < len(faults) or recorder.operations < operations:
             pending = pending or rng.sample(faults, len(faults))
             fault = pending.pop()

@@ -148,10 +148,24 @@ def _accepts_queries(url):
 class Postgres(Process):
     """A Postgres server with a new, empty data directory."""
 
-    def __init__(self, **settings):
+    def __init__(self, *, standby_of=None, **settings):
         super().__init__(unprivileged=True)
         self.settings = {"listen_addresses": "127.0.0.1", "unix_socket_directories": "", **settings}
         self.bin = Path(find_program("initdb")).resolve().parent
+        if standby_of:
+            backup = [
+                self.bin / "pg_basebackup",
+                "-D",
+                "data",
+                "-d",
+                standby_of.url(),
+                "-R",
+                "-N",
+                "-c",
+                "fast",
+            ]
+            subprocess.run(backup, cwd=self.folder, check=True, capture_output=True, **self.as_user)
+            return
         initdb = [self.bin / "initdb", "-D", "data", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-locale"]
         subprocess.run(
             [*initdb, "--no-sync"], cwd=self.folder, check=True, capture_output=True, **self.as_user
@@ -164,6 +178,28 @@ class Postgres(Process):
         settings = [f"--{name}={value}" for name, value in self.settings.items()]
         self.spawn([self.bin / "postgres", "-D", "data", "-p", self.port, *settings])
         return self.wait_ready(lambda: _accepts_queries(self.url()))
+
+    def configure(self, name, value):
+        """Change a setting of the running server."""
+        sql(self.url(), f"ALTER SYSTEM SET {name} = '{value}'")
+        sql(self.url(), "SELECT pg_reload_conf()")
+        wait_until(lambda: sql(self.url(), f"SHOW {name}")[0][0] == value, f"{name} to change")
+
+    def wait_for_standby(self):
+        """From now on, acknowledge a commit only once the standby has it."""
+        self.configure("synchronous_standby_names", "*")
+        in_sync = "SELECT 1 FROM pg_stat_replication WHERE sync_state = 'sync' AND state = 'streaming'"
+        wait_until(lambda: sql(self.url(), in_sync), "the standby to catch up")
+        # The standby has everything that was committed earlier once it has this.
+        sql(self.url(), "SELECT pg_logical_emit_message(true, 'test', '')")
+
+    def fail_over_to(self, standby):
+        """Crash, promote the standby, and come back read-only, with the data that this server had."""
+        self.kill()
+        standby.configure("synchronous_standby_names", "")
+        assert sql(standby.url(), "SELECT pg_promote()")[0][0]
+        (self.folder / "data/standby.signal").touch()
+        self.start()
 
     def new_database(self):
         name = f"test_{uuid.uuid4().hex}"
@@ -211,8 +247,9 @@ class PgBouncer(Process):
 class Redis(Process):
     """A Redis server, which can be a node of a Redis Cluster."""
 
-    def __init__(self, *, clustered=False):
+    def __init__(self, *arguments, clustered=False):
         super().__init__()
+        self.arguments = arguments
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.client = redis.Redis.from_url(self.url, socket_timeout=5, retry=None)
         self.bus_port = free_port() if clustered else None
@@ -220,7 +257,17 @@ class Redis(Process):
     def start(self):
         cluster = ["--cluster-enabled", "yes", "--cluster-port", self.bus_port] if self.bus_port else []
         self.spawn(
-            [find_program("redis-server"), "--bind", "127.0.0.1", "--port", self.port, "--save", "", *cluster]
+            [
+                find_program("redis-server"),
+                "--bind",
+                "127.0.0.1",
+                "--port",
+                self.port,
+                "--save",
+                "",
+                *cluster,
+                *self.arguments,
+            ]
         )
         return self.wait_ready(self._responds_to_ping)
 

@@ -28,7 +28,7 @@ def test_lock_file_rebuilds_a_job_with_no_server_and_a_frozen_miss_is_explained(
         _, tuned = compile_under(machines[0], release, "1 3", "--write-lock", locks[0])
         _, reused = compile_under(machines[1], release, "3 1", "--write-lock", locks[1])
         assert locks[0].read_bytes() == locks[1].read_bytes()
-        assert "in 2 that tuned, 0.0 s in 0 that" in tuned and "in 0 that tuned" in reused
+        assert "that tuned (2), 0.0 s in the others (0)" in tuned and "that tuned (0)" in reused
 
         outcome, stderr = compile_under(machines[1], release, "1 2 mlp", "--frozen", status=125)
         assert outcome == {"hits": 1, "failed": 2}

@@ -79,12 +79,12 @@ class Agent:
             self._directory = Path(os.devnull)
         self._outbox = Outbox(self._directory)
         self.backlog = Backlog(self._outbox, self._server, self._token)
-        self._locked = None
+        self.locked = None
         if config.locked is not None:
             from tunecache.agent import locked  # It loads protobuf, which a plain run does not need.
 
-            self._locked = locked.load(config.locked)
-        locked_files = self._locked.xla_files if self._locked else None
+            self.locked = locked.load(config.locked)
+        locked_files = self.locked.xla_files if self.locked else None
         self.stores = Stores(self._directory, self.config, self._server, self.remote, locked_files)
         self.xla_activity = XlaActivity()
         self.installed_plugins: set[str] = set()
@@ -148,7 +148,7 @@ class Agent:
             self._uploader,
             self.messages,
             has_ranks=self.job.multi_process,
-            locked=self._locked.results if self._locked else None,
+            locked=self.locked.results if self.locked else None,
         )
         self.program = shortened(Path(program).name)
         group = environment.job_group(config.labels, os.environ, has_ranks=self.job.multi_process)

@@ -17,7 +17,11 @@ class Messages:
         self._lock = threading.Lock()
         self._printed: set[str] = set()
         self._warnings: set[str] = set()
-        self.has_failure = False
+        self.failure: str | None = None  # This is the cause of the first one.
+
+    @property
+    def has_failure(self) -> bool:
+        return self.failure is not None
 
     def note(self, message: str) -> None:
         with self._lock:
@@ -35,7 +39,7 @@ class Messages:
         """Report a failure of the cache. Only the first is printed, since the rest usually follow from it."""
         with self._lock:
             is_first = not self.has_failure
-            self.has_failure = True
+            self.failure = self.failure or cause
         if is_first:
             self.note(f"error: {cause}" if self._strict else f"warning: {cause} {consequence}".rstrip())
 

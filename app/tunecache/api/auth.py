@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
+from tunecache.api import admission
 from tunecache.api.dependencies import replica_of
 from tunecache.core.errors import AccessDeniedError, ForbiddenError, InvalidInputError
 from tunecache.core.tokens import ANONYMOUS, Role, Token
@@ -71,7 +72,13 @@ def authorize(
 async def reader(
     request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer_scheme)]
 ) -> Token:
-    """Return the caller. If the route has a namespace, the caller's token must cover it."""
+    """Admit the caller and return it. If the route has a namespace, the caller's token must cover it."""
+    caller = await _authenticate(request, bearer)
+    admission.admit(request, caller)
+    return caller
+
+
+async def _authenticate(request: Request, bearer: HTTPAuthorizationCredentials | None) -> Token:
     replica = replica_of(request)
     headers = dict(reversed(request.scope["headers"]))  # If a header is repeated, the first one counts.
     namespace_name = request.path_params.get("ns")

@@ -3,12 +3,15 @@
 import re
 from itertools import accumulate
 
+from tunecache.core.errors import TooLargeError
 from tunecache.core.limits import Limits
 
 _NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b"[]{},")
 _DEPTH_CHANGE = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _FLAT_OBJECTS = re.compile(rb"(?:\{\})++")  # A run of empty objects is no deeper than one.
 _SLICE_BYTES = 1 << 16
+_FIELDS_PER_OBJECT = 40
+_SPARE_FIELDS = 5000
 
 
 class JsonLimitChecker:
@@ -19,6 +22,7 @@ class JsonLimitChecker:
         self._depth = 0
         self._containers = 0
         self._punctuation = 0
+        self._fields = 0
         self._in_string = False
         self._open_escape = b""
 
@@ -32,7 +36,8 @@ class JsonLimitChecker:
         self._open_escape = b"\\" if data.endswith(b"\\") else b""
         pieces = data.split(b'"')
         outside_strings = pieces[1::2] if self._in_string else pieces[::2]
-        punctuation = b"".join(outside_strings).translate(None, _NOT_STRUCTURE)
+        structure = b"".join(outside_strings)
+        punctuation = structure.translate(None, _NOT_STRUCTURE)
         if len(pieces) % 2 == 0:  # The slice has an odd number of quotes.
             self._in_string = not self._in_string
         brackets = _FLAT_OBJECTS.sub(b"{}", punctuation.replace(b",", b""))
@@ -44,3 +49,7 @@ class JsonLimitChecker:
         self._containers += punctuation.count(b"{") + punctuation.count(b"[")
         self._punctuation += len(punctuation)
         self._limits.check_count(max(self._containers - 3, self._punctuation // 10 - 10))
+        # Every unknown field becomes an error of its own, while no other thread can run.
+        self._fields += structure.count(b":")
+        if self._fields > _FIELDS_PER_OBJECT * self._containers + _SPARE_FIELDS:
+            raise TooLargeError(f"an object has over {_SPARE_FIELDS:,} fields, which no request needs.")

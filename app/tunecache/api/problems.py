@@ -1,6 +1,5 @@
 """Reports errors as RFC 9457 problem documents."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
@@ -32,12 +31,10 @@ _STATUS_DESCRIPTIONS = {
     410: "The snapshot has expired, or an entry that this read selects was invalidated or replaced.",
     413: "The request exceeds a limit (see `GET /v1/limits`). Nothing was changed.",
     422: "The request is invalid. Nothing was changed.",
-    429: "The token is over its rate limit. Retry after `Retry-After` seconds.",
+    429: "The token is over its rate limit, or its share of the server. Retry after `Retry-After` seconds.",
     503: "The database is unavailable, or the server is overloaded. Retry after `Retry-After` seconds.",
-    507: "The write would exceed the namespace's quota, or the limit on job records. Nothing was stored.",
+    507: "The write would exceed a quota, or the limit on namespaces or job records. Nothing was stored.",
 }
-
-log = logging.getLogger(__name__)
 
 
 class Problem(BaseModel):
@@ -77,16 +74,23 @@ async def _handle(request: Request, error: Exception) -> Response:
 
 
 def respond(scope: Scope, error: Exception) -> Response:
-    status, detail, headers = describe(error)
-    # These messages quote nothing from the request, so they are safe to log.
-    if status in (401, 403, 429, 503, 507):
-        scope["state"]["refusal"] = detail
+    status, detail, headers = report(scope, error)
     problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
     return Response(problem.model_dump_json(), status, headers, MEDIA_TYPE)
 
 
-def describe(error: Exception) -> tuple[int, str, Mapping[str, str] | None]:
-    """Return the status, detail and headers of the response for `error`."""
+def report(scope: Scope, error: Exception) -> tuple[int, str, Mapping[str, str] | None]:
+    """Note an error for the request's log line, and return the status, detail and headers of the response."""
+    status, detail, headers = _describe(error)
+    # These messages quote nothing from the request, so they are safe to log.
+    if status in (401, 403, 429, 503, 507):
+        scope["state"]["refusal"] = detail
+    if status >= 500 and (cause := error if status == 500 else error.__cause__):
+        scope["state"]["cause"] = f"{type(cause).__name__}: {cause}"
+    return status, detail, headers
+
+
+def _describe(error: Exception) -> tuple[int, str, Mapping[str, str] | None]:
     if isinstance(error, HTTPException):
         return error.status_code, error.detail, error.headers
     if isinstance(error, RequestValidationError):
@@ -94,7 +98,6 @@ def describe(error: Exception) -> tuple[int, str, Mapping[str, str] | None]:
     if isinstance(error, RateLimitedError):
         return error.status, str(error), {"Retry-After": str(error.retry_seconds)}
     if isinstance(error, UnavailableError):
-        log.debug("503: %r", error.__cause__)
         return error.status, str(error), {"Retry-After": "1"}
     if isinstance(error, TunecacheError) and error.status != 500:
         return error.status, str(error), {"WWW-Authenticate": "Bearer"} if error.status == 401 else None

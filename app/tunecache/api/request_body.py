@@ -4,6 +4,7 @@ FastAPI's own reader has no limits, depends on the Content-Type, and runs before
 """
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -11,16 +12,22 @@ from typing import Any, TypeVar
 from fastapi import Request
 from pydantic import BaseModel, ValidationError
 
-from tunecache.api import problems
+from tunecache.api import admission, problems
 from tunecache.api.json_limits import JsonLimitChecker
 from tunecache.core import decoding
 from tunecache.core.errors import InvalidInputError, TooLargeError
 from tunecache.core.limits import Limits
+from tunecache.core.work import current_work
+from tunecache.service import threads
 
 _MAX_INLINE_BYTES = 16 << 10
 _MIN_FIRST_CHUNK_BYTES = 8
 _GZIP_SLICE_BYTES = 8 << 10  # A slice can expand a thousandfold before its size is counted.
-_STALLED_SECONDS = 60
+_PIECE_BYTES = 128 << 10  # Other requests get a turn after each piece of this size.
+_MAX_DESCRIBED_ERRORS = 2000  # Describing an error takes about a kilobyte.
+# A body must arrive within these seconds, plus the time that its bytes take at the lowest rate.
+_BODY_SECONDS = 60
+_LOWEST_BYTES_PER_SECOND = 32 << 10
 
 Model = TypeVar("Model", bound=BaseModel)
 T = TypeVar("T")
@@ -34,9 +41,13 @@ def documented(model: type[BaseModel], *, required: bool = True) -> dict[str, An
 
 async def read_file(request: Request, limits: Limits, parse: Callable[[bytes], T]) -> T:
     """Read the body, decompress it if it is gzip, and return `parse(body)`."""
-    first, has_more = await _first_chunk(request, limits)
-    chunks = _decompressed(request, limits, _chunks(request, limits, first, has_more))
+    chunks = _decompressed(limits, _chunks(request, limits, *await _first_chunk(request, limits)))
     return await _parse_off_loop_if_large(b"".join([chunk async for chunk in chunks]), parse)
+
+
+async def read_small(request: Request, limits: Limits) -> bytes:
+    """Read a body from a caller that may have no token. It is never decompressed."""
+    return b"".join([chunk async for chunk in _chunks(request, limits, *await _first_chunk(request, limits))])
 
 
 async def read_json(
@@ -55,6 +66,10 @@ async def read_json(
         try:
             valid = model.model_validate_json(body.strip() or b"{}")
         except ValidationError as error:
+            if error.error_count() > _MAX_DESCRIBED_ERRORS:
+                raise InvalidInputError(
+                    f"body: {error.error_count():,} fields are unknown or invalid. Send one item to see why."
+                ) from None
             raise InvalidInputError(
                 problems.describe_validation_errors(error.errors(include_input=False))
             ) from None
@@ -79,7 +94,7 @@ async def _read_checked_json(request: Request, limits: Limits) -> bytes:
     checker = JsonLimitChecker(limits)
     checked = True
     chunks = []
-    async for chunk in _decompressed(request, limits, _chunks(request, limits, first, has_more)):
+    async for chunk in _decompressed(limits, _chunks(request, limits, first, has_more)):
         # The checker reads only UTF-8, in which JSON has no NUL. Other text is checked after decoding.
         checked = checked and b"\0" not in chunk
         if checked:
@@ -104,26 +119,32 @@ def _to_checked_utf8(body: bytes, limits: Limits, checked: bool) -> bytes:
 
 async def _parse_off_loop_if_large(body: bytes, parse: Callable[[bytes], T]) -> T:
     """Parse a large body in a thread, because it would otherwise block lookups and lease renewal."""
-    return parse(body) if len(body) <= _MAX_INLINE_BYTES else await asyncio.to_thread(parse, body)
+    return parse(body) if len(body) <= _MAX_INLINE_BYTES else await threads.run(parse, body)
 
 
-async def _decompressed(
-    request: Request, limits: Limits, received: AsyncIterator[bytes]
-) -> AsyncIterator[bytes]:
-    """Yield the body's chunks, decompressed if the body is gzip, and charge them to the memory budget."""
-    gunzip = None
-    first = True
+async def _decompressed(limits: Limits, received: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Yield the body's chunks, decompressed if the body is gzip, and charge them to the caller's memory."""
+    work = current_work.get()
+    compressed: list[bytes] = []
+    is_first = True
     async for chunk in _with_long_first_chunk(received):
-        if first and chunk.startswith(decoding.GZIP_MAGIC):
-            gunzip = decoding.Gunzip(limits.max_body_bytes)
-        first = False
-        step = _GZIP_SLICE_BYTES if gunzip else len(chunk) + 1
-        for start in range(0, len(chunk), step):
-            plain = await asyncio.to_thread(gunzip.feed, chunk[start : start + step]) if gunzip else chunk
-            request.state.body_budget.grow(len(plain))
-            yield plain
-    if gunzip:
-        gunzip.finish()
+        work.hold(len(chunk))
+        if compressed or (is_first and chunk.startswith(decoding.GZIP_MAGIC)):
+            compressed.append(chunk)  # A body that never ends must not hold more memory than it has sent.
+        else:
+            yield chunk
+        is_first = False
+    if not compressed:
+        return
+    gunzip = decoding.Gunzip(limits.max_body_bytes)
+    for chunk in compressed:
+        for start in range(0, len(chunk), _GZIP_SLICE_BYTES):
+            plain = await threads.run(gunzip.feed, chunk[start : start + _GZIP_SLICE_BYTES])
+            work.hold(len(plain))
+            for offset in range(0, len(plain), _PIECE_BYTES):
+                yield plain[offset : offset + _PIECE_BYTES]
+                await asyncio.sleep(0)
+    gunzip.finish()
 
 
 def _check_size(size: int, limits: Limits) -> None:
@@ -142,28 +163,35 @@ async def _first_chunk(request: Request, limits: Limits) -> tuple[bytes, bool]:
             raise InvalidInputError(
                 "the Content-Encoding is not supported. Send the body uncompressed, or as gzip."
             )
-    chunk, has_more = await _next_chunk(request)
+    chunk, has_more = await _next_chunk(request, _BODY_SECONDS)
     _check_size(len(chunk), limits)
     return chunk, has_more
 
 
-async def _next_chunk(request: Request) -> tuple[bytes, bool]:
+async def _next_chunk(request: Request, seconds: float) -> tuple[bytes, bool]:
     """Return the next chunk of the body, and whether more will follow."""
     try:
-        async with asyncio.timeout(_STALLED_SECONDS):
+        async with asyncio.timeout(seconds):
             message = await request.receive()
     except TimeoutError:
-        raise InvalidInputError("the upload timed out. Send it again.") from None
+        raise InvalidInputError(
+            f"the upload timed out. It has {_BODY_SECONDS} s, and a second for every "
+            f"{_LOWEST_BYTES_PER_SECOND >> 10} KiB, and may not pause for {_BODY_SECONDS} s. Send it again."
+        ) from None
     if message["type"] != "http.request":
         raise InvalidInputError("the upload was interrupted. Send it again.")
-    return message.get("body", b""), message.get("more_body", False)
+    if not (has_more := message.get("more_body", False)):
+        admission.watch_for_disconnect(request)
+    return message.get("body", b""), has_more
 
 
 async def _chunks(request: Request, limits: Limits, chunk: bytes, has_more: bool) -> AsyncIterator[bytes]:
     size = len(chunk)
+    started = time.monotonic()
     yield chunk
     while has_more:
-        chunk, has_more = await _next_chunk(request)
+        time_left = started + _BODY_SECONDS + size / _LOWEST_BYTES_PER_SECOND - time.monotonic()
+        chunk, has_more = await _next_chunk(request, min(time_left, _BODY_SECONDS))
         size += len(chunk)
         _check_size(size, limits)
         yield chunk

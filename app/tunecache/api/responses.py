@@ -1,13 +1,16 @@
 """Builds the JSON responses that hold one result for each key of a request."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import TypeVar
 
 from fastapi.responses import Response, StreamingResponse
 from pydantic_core import to_json
 
-_BATCH_ITEMS = 256
+from tunecache.core.work import current_work
+
+_CHUNK_BYTES = 128 << 10
 _MAX_UNSTREAMED_BYTES = 4 << 20
 
 T = TypeVar("T")
@@ -23,11 +26,14 @@ def _unstreamed(fields: Mapping[str, object], items: Iterable[bytes]) -> Respons
 
 def with_rendered_results(fields: Mapping[str, object], items: Sequence[bytes]) -> Response:
     """Like `with_results`, for items that are already JSON, so that their total size is known."""
-    return (
-        _unstreamed(fields, items)
-        if sum(map(len, items)) <= _MAX_UNSTREAMED_BYTES
-        else with_results(fields, items, bytes)
-    )
+    size = sum(map(len, items))
+    work = current_work.get()
+    if size <= _MAX_UNSTREAMED_BYTES:
+        work.hold(size)
+        return _unstreamed(fields, items)
+    # A repeated item is one object, and an item that was just read has been charged for already.
+    work.hold(max(sum(map(len, set(items))) - work.held_bytes, 0))
+    return with_results(fields, items, bytes)
 
 
 def with_results(fields: Mapping[str, object], items: Sequence[T], render: Callable[[T], bytes]) -> Response:
@@ -35,15 +41,33 @@ def with_results(fields: Mapping[str, object], items: Sequence[T], render: Calla
 
     A long response is streamed, because it can be far larger than the request.
     """
-    if len(items) <= _BATCH_ITEMS:
-        return _unstreamed(fields, map(render, items))
+    batches = _batches(map(render, items))
+    first = next(batches, [])
+    current_work.get().hold(2 * sum(map(len, first)))
+    if len(first) == len(items):
+        return _unstreamed(fields, first)
 
     async def chunks() -> AsyncIterator[bytes]:
-        for start in range(0, len(items), _BATCH_ITEMS):
-            separator = b"," if start else _prefix(fields)
-            yield separator + b",".join(map(render, items[start : start + _BATCH_ITEMS]))
+        separator = _prefix(fields)
+        for batch in chain([first], batches):
+            yield separator + b",".join(batch)
+            separator = b","
             # Sending to a fast client never waits, so yield to other requests explicitly.
             await asyncio.sleep(0)
         yield b"]}"
 
     return StreamingResponse(chunks(), media_type="application/json")
+
+
+def _batches(rendered: Iterable[bytes]) -> Iterator[list[bytes]]:
+    batch = []
+    size = 0
+    for item in rendered:
+        batch.append(item)
+        size += len(item)
+        if size >= _CHUNK_BYTES:
+            yield batch
+            batch = []
+            size = 0
+    if batch:
+        yield batch

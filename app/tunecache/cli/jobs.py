@@ -1,12 +1,14 @@
 """The `jobs` command."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qs
 
 import click
 
 from tunecache.cli import options, output
-from tunecache.cli.output import one_line, pluralize
+from tunecache.cli.output import one_line
 from tunecache.cli.render import device_name, stored_instead
 from tunecache.core import gpu_models
 from tunecache.core.durations import format_duration
@@ -17,9 +19,10 @@ from tunecache.core.validation import check_name
 
 if TYPE_CHECKING:
     from tunecache.client.api import ApiClient
-    from tunecache.client.schemas import JobComparison, JobJson, JobKernelJson, JobRecordJson
+    from tunecache.client.schemas import JobComparison, JobJson, JobKernelJson, JobRankJson, JobRecordJson
 
 _HEADING_WIDTHS = (9,)
+_MAX_RANKS = 10
 
 
 @click.command()
@@ -52,8 +55,15 @@ def jobs(api: "ApiClient", job_ids: tuple[str, ...], limit: int, as_json: bool, 
     """List jobs, newest first. Name a JOB to see its misses, or two to compare them."""
     if len(job_ids) > 2 or (job_ids and any(query.values())):
         raise click.UsageError("Give either filters, or one job to show, or two to compare.")
-    # A job's link may be given in place of its id.
+    # A job's link may be given in place of its id. Its host is ignored, because the token is for --url.
     ids = [check_name("job", text.partition("?")[0].rpartition("/")[2]) for text in job_ids]
+    named = {name for text in job_ids for name in parse_qs(text.partition("?")[2]).get("namespace", ())}
+    if len(named) > 1:
+        raise click.UsageError("The two jobs are in different namespaces.")
+    if named:
+        from tunecache.client.api import ApiClient
+
+        api = click.get_current_context().with_resource(closing(ApiClient(api.url, namespace=named.pop())))
     try:
         if len(ids) == 2:
             comparison = api.compare_jobs(*ids)
@@ -101,7 +111,7 @@ def _row(job: "JobJson") -> list[str]:
         output.format_time(job["started_at"]),
         _status(job),
         f"{job['rank_count']:,}",
-        f"{counts['hits']:,}",
+        _hits(counts),
         f"{counts['misses']:,}",
         format_duration(counts["saved_seconds"]) if counts["timed_hits"] else "-",
         job["description"]["program"],
@@ -109,13 +119,21 @@ def _row(job: "JobJson") -> list[str]:
     ]
 
 
-def _status(job: "JobJson") -> str:
+def _hits(counts: Mapping[str, float]) -> str:
+    return f"{counts['hits']:,}{'+' if counts['ranks_with_unknown_hits'] else ''}"
+
+
+def _status(job: "JobRankJson") -> str:
     return f"failed ({job['exit_status']})" if job["status"] == "failed" else job["status"]
 
 
 def _print_record(record: "JobRecordJson") -> None:
     description, counts = record["description"], record["counts"]
     untimed = counts["hits"] - counts["timed_hits"]
+    troubled = [
+        rank for rank in record["ranks"] if rank["status"] in ("failed", "lost") and record["rank_count"] > 1
+    ]
+    saved = format_duration(counts["saved_seconds"])
     rows = [
         ("job", record["id"]),
         ("program", description["program"]),
@@ -123,16 +141,17 @@ def _print_record(record: "JobRecordJson") -> None:
         ("status", _status(record)),
         ("started", f"{output.format_time(record['started_at'])} UTC"),
         ("ranks", f"{record['rank_count']:,}"),
+        *(("", f"{rank['description']['program']}: {_status(rank)}") for rank in troubled[:_MAX_RANKS]),
         *(("device", gpu_models.with_model(name)) for name in description["devices"]),
         ("toolchain", description["toolchain"]),
         ("driver", description["driver"]),
         ("labels", ", ".join(f"{name}={value}" for name, value in description["labels"].items())),
-        ("hits", f"{counts['hits']:,}"),
+        ("hits", _hits(counts) + (" (XLA wrote no dump)" if counts["ranks_with_unknown_hits"] else "")),
         (
             "misses",
-            f"{counts['misses']:,}, of which {counts['tuned']:,} were tuned and {counts['shared']:,} shared",
+            f"{counts['misses']:,} ({counts['tuned']:,} tuned, {counts['shared']:,} shared)",
         ),
-        ("saved", f"{format_duration(counts['saved_seconds'])}, and {untimed:,} hits have no measured time"),
+        ("saved", f"{saved}, and an unknown time for {untimed:,} of the hits" if untimed else saved),
     ]
     for heading, text in rows:
         if text:
@@ -163,10 +182,12 @@ def _print_comparison(comparison: "JobComparison") -> None:
     for pair in comparison["different_configs"]:
         _print_pair(f"config of {pair['first']['name']}", pair["first"]["config"], pair["second"]["config"])
     for pair in comparison["different_outcomes"]:
-        _print_pair(pair["first"]["name"], pair["first"]["outcome"], pair["second"]["outcome"])
+        first, second = pair["first"], pair["second"]
+        note = " (same config)" if first["config"] and second["config"] else ""
+        _print_pair(first["name"] + note, first["outcome"], second["outcome"])
     _print_kernels("only in the first job", comparison["only_in_first"])
     _print_kernels("only in the second job", comparison["only_in_second"])
-    output.echo(f"The jobs agree on {pluralize(comparison['same'], 'kernel', 'kernels')}.")
+    output.echo(f"Kernels with the same config and outcome: {comparison['same']:,}.")
 
 
 def _print_pair(heading: str, first: str | None, second: str | None) -> None:

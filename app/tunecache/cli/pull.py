@@ -89,7 +89,7 @@ def pull(api: "ApiClient", path: Path, as_json: bool, **query: Any) -> None:
     if not report["namespace_exists"]:
         output.note_if_absent(api.namespace, report)
     elif query["device"] and not report["entries"]:
-        output.note("No entry matches that device. Pass its full name, as `tunecache ls` shows it.")
+        output.note("No entry matches that device. Pass a model or a full name, as `tunecache ls` shows it.")
     elif query["toolchain"] and not report["toolchain_known"]:
         output.note(
             f"Nothing was ever pushed with toolchain {query['toolchain']}, so the newest variants come first."

@@ -110,6 +110,7 @@ def run(
         session = RunSession(command, wait_for_detection(), JobConfig(**values), _log)
         variables = session.prepare()
     except Exception as error:  # Not even a bug in tunecache may fail a build.
+        _add_failure_to_github_summary(command[0], error)
         if _report_failure(error, "The command runs without the cache.", strict=values["strict"]):
             raise SystemExit(_CACHE_FAILURE) from None
         session = None
@@ -177,8 +178,17 @@ def _finish(
             else:
                 for line in summary.to_lines(report):
                     _log(line)
-            summary.add_to_github_summary(report, os.environ)
+            summary.add_to_github_summary(summary.to_markdown(report), os.environ)
     return status
+
+
+def _add_failure_to_github_summary(program: str, error: Exception) -> None:
+    with suppress(Exception):  # Reporting never fails a job.
+        from tunecache.agent.messages import describe
+        from tunecache.runner import summary
+
+        markdown = summary.failure_to_markdown(Path(program).name, describe(error))
+        summary.add_to_github_summary(markdown, os.environ)
 
 
 def _log(text: str, prefix: str = "tunecache: ") -> None:

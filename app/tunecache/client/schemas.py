@@ -367,8 +367,8 @@ class JobDescriptionJson(TypedDict):
     options: list[str]
 
 
-class JobJson(TypedDict):
-    """A job, with the sums of its ranks' counts."""
+class JobRankJson(TypedDict):
+    """One `run` or `enable()` of a job."""
 
     id: str
     status: str
@@ -377,6 +377,11 @@ class JobJson(TypedDict):
     updated_at: str
     description: JobDescriptionJson
     counts: dict[str, float]
+
+
+class JobJson(JobRankJson):
+    """A job, with the sums of its ranks' counts."""
+
     rank_count: int
 
 
@@ -404,6 +409,7 @@ class JobKernelJson(TypedDict):
 class JobRecordJson(JobJson):
     """A job with its kernels."""
 
+    ranks: list[JobRankJson]
     kernels: list[JobKernelJson]
     device_names: dict[str, str]
 

@@ -69,8 +69,12 @@ class ConnectionClosedError(UnavailableError):
     """The connection closed before the response arrived, as when a gateway finds a request too large."""
 
 
+class OverloadedError(UnavailableError):
+    """The server has none left of something that its callers share."""
+
+
 class RateLimitedError(UnavailableError):
-    """The token has made too many requests."""
+    """The token has made too many requests, or has used its share of the server."""
 
     status = 429
     retry_seconds = 1

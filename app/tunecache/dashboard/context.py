@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from fastapi import Depends, Request
 
-from tunecache.api.dependencies import replica_of
+from tunecache.api.dependencies import replica_of, settings_of
 from tunecache.core.defaults import DEFAULT_NAMESPACE
 from tunecache.core.namespaces import Namespace
 from tunecache.core.tokens import EVERY_NAMESPACE, Token
@@ -26,6 +26,7 @@ class PageContext:
     namespace_name: str
     namespaces: list[str]  # The viewer may see these. Some may only have had lookups or jobs so far.
     window_name: WindowName
+    path_prefix: str
 
     @property
     def window(self) -> WindowChoice:
@@ -42,7 +43,9 @@ class PageContext:
         query = {"namespace": self.namespace_name, "window": self.window_name, **query}
         if query["window"] == DEFAULT_WINDOW:
             del query["window"]
-        return f"{path}?{urlencode({name: value for name, value in query.items() if value})}"
+        return (
+            f"{self.path_prefix}{path}?{urlencode({name: value for name, value in query.items() if value})}"
+        )
 
 
 async def _page_context(
@@ -57,6 +60,7 @@ async def _page_context(
         namespace_name=_default_namespace(viewer, visible),
         namespaces=sorted({*visible, *await listing.names_with_traffic(viewer)}),
         window_name=window,
+        path_prefix=settings_of(request).path_prefix,
     )
     # This is stored before the access check, so that an error page can still link back and offer sign-out.
     request.state.page_context = default

@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from fastapi import Request
 
 from tunecache.api import request_body
+from tunecache.api.dependencies import settings_of
 from tunecache.core.errors import ForbiddenError, TunecacheError
 from tunecache.core.limits import Limits
 
@@ -19,9 +20,7 @@ async def read_form(request: Request) -> dict[str, str]:
     # The cookie's SameSite setting is not enough, because browsers also send it from a sibling site.
     if _is_cross_origin(request):
         raise ForbiddenError("this form came from another site's page.")
-    return await request_body.read_file(
-        request, _FORM_LIMITS, lambda body: dict(parse_qsl(body.decode(errors="replace")))
-    )
+    return dict(parse_qsl((await request_body.read_small(request, _FORM_LIMITS)).decode(errors="replace")))
 
 
 async def page_to_return_to(request: Request) -> str:
@@ -32,7 +31,8 @@ async def page_to_return_to(request: Request) -> str:
         form = await read_form(request)
         page = urlsplit(request.headers.get("referer", ""))
         draft = {f"draft_{name}": form[name] for name in DRAFT_FIELDS if form.get(name)}
-        return f"{page.path or '/'}?{urlencode(dict(parse_qsl(page.query)) | draft)}".rstrip("?")
+        path = page.path.removeprefix(settings_of(request).path_prefix)
+        return f"{path or '/'}?{urlencode(dict(parse_qsl(page.query)) | draft)}".rstrip("?")
     return "/"
 
 

@@ -17,6 +17,7 @@ from tunecache.core.errors import TunecacheError
 from tunecache.core.jobs import UPLOAD_EXPLANATIONS
 from tunecache.core.release import VERSION
 from tunecache.core.statistics import EXPLANATIONS
+from tunecache.core.work import current_work
 from tunecache.dashboard import filters, forms
 
 _HEADERS = {
@@ -43,12 +44,20 @@ _templates.globals.update(
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> Response:
     shared_values = {
+        "path_prefix": settings_of(request).path_prefix,
         "banner": settings_of(request).banner,
         # These are the fields of a form that was submitted after the session had ended.
         "draft": {name: request.query_params.get(f"draft_{name}", "") for name in forms.DRAFT_FIELDS},
         "context": getattr(request.state, "page_context", None),
     }
-    return HTMLResponse(_templates.get_template(template).render(shared_values | values), status, _HEADERS)
+    page = _templates.get_template(template).render(shared_values | values)
+    if status == 200:
+        current_work.get().hold(len(page))
+    return HTMLResponse(page, status, _HEADERS)
+
+
+def redirect(request: Request, path: str) -> Response:
+    return RedirectResponse(f"{settings_of(request).path_prefix}{path}", 303)
 
 
 def _error_page(request: Request, status: int, detail: str) -> Response:
@@ -73,10 +82,10 @@ class PageRoute(APIRoute):
             try:
                 return await handle(request)
             except (TunecacheError, RequestValidationError) as error:
-                status, detail, headers = problems.describe(error)
+                status, detail, headers = problems.report(request.scope, error)
             if status == 401 and "authorization" not in request.headers:
                 return_to = await forms.page_to_return_to(request)
-                return RedirectResponse(f"/sign-in?{urlencode({'next': return_to})}", 303)
+                return redirect(request, f"/sign-in?{urlencode({'next': return_to})}")
             page = _error_page(request, status, detail)
             page.headers.update(headers or {})
             return page

@@ -3,14 +3,14 @@
 import re
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import RedirectResponse
 
 from tunecache.api.dependencies import ReplicaDep
 from tunecache.core.errors import AccessDeniedError
 from tunecache.dashboard.forms import read_form
-from tunecache.dashboard.rendering import PageRoute, render
+from tunecache.dashboard.rendering import PageRoute, redirect, render
 from tunecache.dashboard.viewer import SESSION_COOKIE
 from tunecache.service.auth.sessions import SESSION_LIFETIME
+from tunecache.service.replica import Replica
 
 router = APIRouter(route_class=PageRoute)
 
@@ -21,7 +21,7 @@ _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 @router.get("/sign-in")
 async def sign_in_page(request: Request, replica: ReplicaDep, next: str = "/") -> Response:
     if not replica.authenticator.enabled:
-        return RedirectResponse("/", 303)
+        return redirect(request, "/")
     return render(request, "sign_in.html", next=next, error=None)
 
 
@@ -30,17 +30,23 @@ async def sign_in(request: Request, replica: ReplicaDep) -> Response:
     form = await read_form(request)
     return_to = form.get("next", "/")
     if not replica.authenticator.enabled:
-        return RedirectResponse("/", 303)
+        return redirect(request, "/")
     try:
         session_id = await replica.sessions.sign_in(form.get("token", "").strip().encode())
     except AccessDeniedError as error:
         return render(request, "sign_in.html", 401, next=return_to, error=str(error))
-    response = RedirectResponse(return_to if _LOCAL_PATH.fullmatch(return_to) else "/", 303)
+    response = redirect(request, return_to if _LOCAL_PATH.fullmatch(return_to) else "/")
     # A proxy terminates TLS, so only the browser's Origin header shows whether HTTPS is in use.
     secure = request.headers.get("origin", "").startswith("https://")
     seconds = int(SESSION_LIFETIME.total_seconds())
     response.set_cookie(
-        SESSION_COOKIE, session_id, max_age=seconds, secure=secure, httponly=True, samesite="lax"
+        SESSION_COOKIE,
+        session_id,
+        max_age=seconds,
+        path=_cookie_path(replica),
+        secure=secure,
+        httponly=True,
+        samesite="lax",
     )
     return response
 
@@ -50,6 +56,11 @@ async def sign_out(request: Request, replica: ReplicaDep) -> Response:
     await read_form(request)
     if session_id := request.cookies.get(SESSION_COOKIE):
         await replica.sessions.sign_out(session_id)
-    response = RedirectResponse("/sign-in", 303)
-    response.delete_cookie(SESSION_COOKIE)
+    response = redirect(request, "/sign-in")
+    response.delete_cookie(SESSION_COOKIE, path=_cookie_path(replica))
     return response
+
+
+def _cookie_path(replica: Replica) -> str:
+    """Keep the cookie from the other applications on the same host."""
+    return replica.settings.path_prefix or "/"

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from fastapi import Request
 
-from tunecache.api import auth
+from tunecache.api import admission, auth
 from tunecache.api.dependencies import replica_of
 from tunecache.core.tokens import Token
 
@@ -29,4 +29,5 @@ async def identify_viewer(request: Request) -> Viewer:
     request.state.caller = token.name
     replica.rate_limiter.acquire(token)
     replica.last_use.note(token)
+    admission.admit(request, token)
     return Viewer(token, signed_in=True)

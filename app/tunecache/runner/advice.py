@@ -32,7 +32,7 @@ class Advisor:
         if unexpectedly_empty and not self._lacks_jax and config.locked is None:
             no_entries = f"there are no entries for XLA from namespace {config.namespace}"
             if config.devices:
-                self._log(f"{no_entries} for that --device. Give a model, as `tunecache ls` shows it.")
+                self._log(f"{no_entries} for that --device. `tunecache ls` shows the models that have some.")
             elif config.offline:
                 self._log(f"{no_entries} in the local copy for this server and toolchain.")
             elif config.frozen:

@@ -31,6 +31,8 @@ def write(path: Path, agent: Agent, summary: Summary) -> int:
         entries.append(use.entry)
     if any(entry.kind == XLA and entry.result.text is None for entry in entries):
         raise TunecacheError(f"one of XLA's results has fields that need a newer tunecache, {not_written}")
+    if not entries:  # A job that fell back to the CPU must not empty a good lock file.
+        raise TunecacheError(f"the command used no tuned kernel, {not_written}")
     with atomic_write(path) as file:
         file.write(lock_file.to_bytes(entries))
     return len(entries)

@@ -133,7 +133,11 @@ class RunSession:
 
     def report_end(self, outcome: Outcome, exit_status: int) -> RunReport:
         agent = self._agent
-        missed = [use.name for use in agent.uses().values() if use.outcome != "hit"]
+        missed = [
+            use.name + (agent.locked.explain_miss(use.key) if agent.locked else "")
+            for use in agent.uses().values()
+            if use.outcome != "hit"
+        ]
         return RunReport(
             summary=outcome.summary,
             program=agent.program,
@@ -142,6 +146,7 @@ class RunSession:
             frozen_option=self._config.frozen_option,
             exit_status=exit_status,
             job_url=agent.report_end(exit_status),
+            failure=self._messages.failure,
         )
 
     def _needs_full_directory(self) -> bool:

@@ -32,6 +32,7 @@ class RunReport:
     frozen_option: str
     exit_status: int
     job_url: str | None
+    failure: str | None  # This is the first failure of the cache.
 
 
 def to_json(report: RunReport) -> dict[str, object]:
@@ -79,8 +80,9 @@ def _time_lines(report: RunReport) -> list[str]:
     if counts["tuning_compiles"] or counts["other_compiles"]:
         tuning, other = counts["tuning_compile_seconds"], counts["other_compile_seconds"]
         lines.append(
-            f"JAX's compile time: {format_duration(tuning)} in {counts['tuning_compiles']:,} that tuned, "
-            f"{format_duration(other)} in {counts['other_compiles']:,} that did not."
+            f"JAX's compile time: {format_duration(tuning)} in compiles that tuned "
+            f"({counts['tuning_compiles']:,}), {format_duration(other)} in the others "
+            f"({counts['other_compiles']:,})."
         )
     return lines
 
@@ -109,6 +111,8 @@ def to_markdown(report: RunReport) -> str:
     failure = f" (exit status {report.exit_status})" if report.exit_status else ""
     lines = ["", f"### tunecache: {_as_text(report.program)}{failure}", ""]
     lines += [f"- {_as_text(line)}" for line in (_counts_line(report), *_time_lines(report))]
+    if report.failure:
+        lines.append(f"- The cache failed: {_as_text(report.failure)}")
     if report.job_url:
         lines.append(f'- <a href="{_escaped(report.job_url)}">The job in the dashboard</a>')
     if kernels := report.forbidden_kernels:
@@ -132,7 +136,12 @@ def _escaped(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9 ,.]", lambda match: f"&#{ord(match[0])};", text)
 
 
-def add_to_github_summary(report: RunReport, environment: Mapping[str, str]) -> None:
+def failure_to_markdown(program: str, cause: str) -> str:
+    """Describe a run in which the cache failed before the command started."""
+    return f"\n### tunecache: {_as_text(program)}\n\n- The cache failed: {_as_text(cause)}\n\n"
+
+
+def add_to_github_summary(markdown: str, environment: Mapping[str, str]) -> None:
     if path := environment.get("GITHUB_STEP_SUMMARY"):
         with Path(path).open("a", encoding="utf-8") as file:
-            file.write(to_markdown(report))
+            file.write(markdown)

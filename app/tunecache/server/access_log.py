@@ -74,6 +74,7 @@ def log_request(scope: Scope, route: str, status: int, microseconds: int) -> Non
             "milliseconds": microseconds / 1000,
             "caller": scope.get("state", {}).get("caller"),
             "refusal": scope.get("state", {}).get("refusal"),
+            "cause": scope.get("state", {}).get("cause"),
             "client": scope["client"] and scope["client"][0],
         }
         log.log(level, "request", extra={"fields": fields})

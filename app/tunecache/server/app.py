@@ -10,12 +10,15 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp
 
 from tunecache.api import problems
+from tunecache.api.admission import Admission
 from tunecache.api.routes import examples, health, table
 from tunecache.core.release import VERSION
 from tunecache.dashboard import routes as dashboard
 from tunecache.dashboard.rendering import handle_not_found
-from tunecache.server import fast_path, load_shedding
+from tunecache.server import fast_path
 from tunecache.server.access_log import with_access_log
+from tunecache.server.path_prefix import without_prefix
+from tunecache.server.work_scope import with_work_scope
 from tunecache.service.replica import open_replica
 from tunecache.service.settings import load_settings
 
@@ -37,7 +40,7 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
         gc.freeze()
         # Requests create little cyclic garbage, and each collection pauses them all.
         gc.set_threshold(2000, 10, 100)
-        sys.setswitchinterval(0.001)  # This makes a thread that parses an upload yield to lookups sooner.
+        sys.setswitchinterval(0.0002)  # This makes a thread that parses an upload yield to lookups sooner.
         yield
 
 
@@ -54,6 +57,9 @@ def routed_app() -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.settings = load_settings()
+    app.state.admission = Admission(app.state.settings)
+    if app.state.settings.path_prefix:
+        app.servers = [{"url": app.state.settings.path_prefix}]
     problems.install(app)
     app.add_exception_handler(404, handle_not_found)
     app.include_router(table.authenticated_router())
@@ -67,6 +73,8 @@ def create_app() -> ASGIApp:
     """Wrap the FastAPI application in middleware. A request passes through the last wrapper first."""
     app = routed_app()
     handler = fast_path.with_direct_calls(app)
-    handler = load_shedding.with_load_shedding(handler, app.state.settings)
+    handler = with_work_scope(handler)
     handler = with_access_log(handler, app)
-    return fast_path.with_entries_from_memory(handler, app)
+    handler = fast_path.with_entries_from_memory(handler, app)
+    prefix = app.state.settings.path_prefix
+    return without_prefix(handler, prefix) if prefix else handler

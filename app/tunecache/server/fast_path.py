@@ -11,6 +11,7 @@ from fastapi import FastAPI, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tunecache.api import problems
+from tunecache.api.admission import Admission
 from tunecache.api.auth import authorize
 from tunecache.api.routes import reads, writes
 from tunecache.core.errors import TunecacheError
@@ -22,6 +23,7 @@ from tunecache.service.replica import Replica
 
 _ENTRY_PATH = re.compile(r"/v1/namespaces/([^/]+)/entries/([^/]{43})")
 _BATCH_PATH = re.compile(rf"/v1/namespaces/({NAME.pattern})/(lookup|entries)")
+_MAX_ENTRY_BYTES = 64 << 10
 _JSON_CONTENT_TYPE = (b"content-type", b"application/json")
 
 
@@ -39,7 +41,10 @@ def with_entries_from_memory(regular_path: ASGIApp, app: FastAPI) -> ASGIApp:
         replica = replica or app.state.replica
         headers = dict(reversed(scope["headers"]))  # If a header is repeated, the first one counts.
         entry = replica.reads.entry_in_memory(namespace_name, digest)
-        if entry is None or not (caller := _authorize_from_memory(replica, headers, "read", namespace_name)):
+        # A large entry takes the regular path, which counts it against the caller until it has been read.
+        if entry is None or len(entry.json) > _MAX_ENTRY_BYTES:
+            return await regular_path(scope, receive, send)
+        if not (caller := _authorize_from_memory(replica, headers, "read", namespace_name)):
             return await regular_path(scope, receive, send)
         nanoseconds = time.perf_counter_ns() - started
         replica.recorder.fast_path_hit(namespace_name, entry, nanoseconds)
@@ -61,6 +66,7 @@ def with_entries_from_memory(regular_path: ASGIApp, app: FastAPI) -> ASGIApp:
 
 def with_direct_calls(app: FastAPI) -> ASGIApp:
     """Call the route functions of `POST /lookup` and `POST /entries` directly, as FastAPI would."""
+    admission: Admission = app.state.admission
 
     async def call(scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("method") != "POST" or not (path := _BATCH_PATH.fullmatch(scope["path"])):
@@ -76,6 +82,7 @@ def with_direct_calls(app: FastAPI) -> ASGIApp:
         scope["endpoint"] = route
         _describe_request(scope, namespace_name, caller)
         try:
+            admission.admit(route.__name__, caller)
             response = await route(
                 Request(scope, receive), namespace_name, caller, replica, replica.settings.limits
             )

@@ -3,13 +3,16 @@
 import asyncio
 import logging.config
 import os
+import resource
 import socket
+from contextlib import suppress
 
 import uvicorn
 
 from tunecache.api.auth import is_loopback
 from tunecache.core.errors import InvalidInputError
 from tunecache.server import logs
+from tunecache.server.protocol import LimitedProtocol
 from tunecache.service import migrations
 from tunecache.service.settings import load_settings
 
@@ -34,6 +37,7 @@ def serve(host: str, port: int, workers: int, *, allow_unauthenticated: bool) ->
             "SQLite serves one process. For --workers, set TUNECACHE_DATABASE_URL to Postgres."
         )
     check_address(host, port)
+    _raise_open_file_limit()
     log_config = logs.configuration(settings.log_level)
     logging.config.dictConfig(log_config)
     log.info("Using the %s.", migrate(after_restore=False))
@@ -43,6 +47,7 @@ def serve(host: str, port: int, workers: int, *, allow_unauthenticated: bool) ->
         host=host,
         port=port,
         workers=workers,
+        http=LimitedProtocol,
         lifespan="on",
         log_config=log_config,
         access_log=False,
@@ -51,6 +56,13 @@ def serve(host: str, port: int, workers: int, *, allow_unauthenticated: bool) ->
         timeout_graceful_shutdown=20,
         timeout_keep_alive=75,  # This is longer than a proxy's timeout, so that the proxy closes first.
     )
+
+
+def _raise_open_file_limit() -> None:
+    """Allow as many connections as the system does. One caller can easily open the usual 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS reports no hard limit, but refuses an unlimited soft one.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def check_address(host: str, port: int) -> None:

@@ -1,6 +1,6 @@
 """Cache coherence: leases and epochs let a replica answer from its caches without ever being stale.
 
-The guarantee depends on the order of the steps in `_renew` and `invalidating_transaction`. See
+The guarantee depends on the order of the steps in `renew` and `invalidating_transaction`. See
 docs/internals/consistency.md.
 """
 
@@ -58,7 +58,7 @@ class Coherence:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Hold a lease, and renew it in the background, until the block exits."""
-        await self._renew()
+        await self.renew()
         stopping = asyncio.Event()
         renewals = asyncio.create_task(self._keep_renewing(stopping))
         try:
@@ -88,7 +88,7 @@ class Coherence:
         await self._wait_for_replicas()
 
     async def _wait_for_replicas(self) -> None:
-        change = await self._renew()
+        change = await self.renew()
         if self._database.embedded:
             return
         # A replica that renews its lease after the first poll loads the new epochs before it trusts that
@@ -102,7 +102,7 @@ class Coherence:
             give_up_at = min(give_up_at, _now() + lease_seconds_left)
             await asyncio.sleep(min(_POLL_SECONDS, remaining))
 
-    async def _renew(self) -> int:
+    async def renew(self) -> int:
         """Renew the lease and apply new changes.
 
         Return the last change that this replica has acknowledged.
@@ -144,7 +144,7 @@ class Coherence:
         next_sweep = 0.0
         while not stopping.is_set():
             try:
-                await self._renew()
+                await self.renew()
                 if not self._database.embedded and _now() > next_sweep:
                     next_sweep = _now() + 1
                     await self._end_stalled_transactions()

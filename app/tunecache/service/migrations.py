@@ -5,7 +5,7 @@ from sqlalchemy.exc import DBAPIError
 from tunecache.core.errors import UnavailableError
 from tunecache.service.entries.invalidation import start_new_epochs
 from tunecache.service.settings import Settings
-from tunecache.store import engines, migrations
+from tunecache.store import engines, migrations, outages
 from tunecache.store.database import Database
 
 
@@ -18,7 +18,7 @@ async def migrate(settings: Settings, *, after_restore: bool = False) -> str:
         if after_restore:
             await start_new_epochs(database)
     except (UnavailableError, ValueError, DBAPIError) as error:
-        cause = error.__cause__ or error
+        cause = outages.driver_error(error) if isinstance(error, DBAPIError) else error.__cause__ or error
         raise UnavailableError(
             f"cannot use the {description}: {str(cause) or 'no response'}. Check TUNECACHE_DATABASE_URL."
         ) from None

@@ -109,7 +109,8 @@ async def open_replica(settings: Settings) -> AsyncIterator[Replica]:
         await stack.enter_async_context(coherence.running())
         recorder = StatsRecorder(database)
         stack.push_async_callback(_save_if_possible, recorder)
-        await stack.enter_async_context(repeating(recorder.save, _SAVE_SECONDS))
+        await stack.enter_async_context(repeating(recorder.save_traffic, _SAVE_SECONDS))
+        await stack.enter_async_context(repeating(recorder.count_reports, _SAVE_SECONDS, pause_factor=3))
         for task in (retention.purge_entries, retention.purge_records, indexer.index_batch):
             await stack.enter_async_context(repeating(partial(task, database), _MAINTENANCE_SECONDS))
         last_use = LastUseRecorder(database)
@@ -121,7 +122,7 @@ async def open_replica(settings: Settings) -> AsyncIterator[Replica]:
         yield Replica(
             settings=settings,
             database=database,
-            health=HealthService(database, redis),
+            health=HealthService(database, coherence, redis),
             audit=AuditService(database),
             devices=DeviceService(database),
             authenticator=authenticator,
@@ -148,7 +149,7 @@ async def open_replica(settings: Settings) -> AsyncIterator[Replica]:
             jobs=JobService(database, settings.job_lost_seconds),
             explanations=ExplainService(database),
             families=FamilyService(database),
-            links=LinkService(database),
+            links=LinkService(database, settings.max_namespaces),
         )
 
 

@@ -1,17 +1,19 @@
 """The server's settings, from TUNECACHE_* environment variables."""
 
+import re
 from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
-from redis.asyncio.connection import parse_url
 
 from tunecache.core.errors import InvalidInputError
 from tunecache.core.limits import MIB, Limits
 from tunecache.core.tokens import EVERY_NAMESPACE
 from tunecache.core.validation import check_name
 from tunecache.store import engines
+from tunecache.store.tiers import redis_url
 
 _DEFAULTS = Limits()
 
@@ -35,6 +37,8 @@ class Settings(BaseSettings):
     max_jobs: int = Field(1_000_000, ge=1)
     max_job_bytes: int = Field(8192 * MIB, ge=MIB)
     job_lost_seconds: float = Field(120, ge=1, le=24 * 3600)
+    max_namespaces: int = Field(10_000, ge=1)
+    path_prefix: str = ""
     banner: str | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     memory_bytes: int = Field(256 * MIB, ge=0)
@@ -55,12 +59,17 @@ class Settings(BaseSettings):
     @field_validator("redis_url")
     @classmethod
     def _check_redis_url(cls, url: str | None) -> str | None:
-        try:
-            if url is not None:
-                parse_url(url)
-        except ValueError:
-            raise ValueError("must be redis://HOST:PORT/DB, or rediss://... for TLS") from None
+        if url is not None:
+            redis_url.parse(url)
         return url
+
+    @field_validator("path_prefix")
+    @classmethod
+    def _check_path_prefix(cls, path: str) -> str:
+        prefix = f"/{path.strip('/')}".rstrip("/")
+        if not re.fullmatch(r"(/[\w~-][\w.~-]*)*", prefix, re.ASCII):
+            raise ValueError("must be a plain path, such as /tunecache")
+        return prefix
 
     @field_validator("log_level", mode="before")
     @classmethod
@@ -93,7 +102,7 @@ class Settings(BaseSettings):
     @property
     def embedded(self) -> bool:
         """Whether the database is a SQLite file, which only one process may use."""
-        return engines.sqlite_path(self.database_url) is not None
+        return isinstance(engines.locate(self.database_url), Path)
 
 
 def _parse_quotas(text: str) -> dict[str, int]:

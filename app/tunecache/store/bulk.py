@@ -108,9 +108,10 @@ async def increment_rows(
 
     `rows` maps a primary key to the increments of the remaining columns.
     """
-    if rows:
-        # Sorted, so that overlapping batches lock rows in the same order.
-        values = [dict(zip(table.c.keys(), (*key, *rows[key]), strict=True)) for key in sorted(rows)]
+    names = table.c.keys()
+    keys = iter(sorted(rows))  # Overlapping transactions must lock rows in the same order.
+    while batch := list(islice(keys, _INSERT_BATCH_ROWS)):
+        values = [dict(zip(names, (*key, *rows[key]), strict=True)) for key in batch]
         statement, parameters = insert_statement(connection, table, values)
         await connection.execute(_increment_on_conflict(statement, table), parameters)
 

@@ -1,22 +1,25 @@
 """Creates SQLAlchemy engines, configured for durability, from a plain database URL."""
 
-import re
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, event, exc, make_url
+from sqlalchemy import URL, event, exc
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from tunecache.core.errors import InvalidInputError
+from tunecache.store.postgres_url import PostgresAddress
 
 APPLICATION_NAME = "tunecache"
-_CONNECT_SECONDS = 3
+_POOL_WAIT_SECONDS = 5
 
 
-def sqlite_path(url: str) -> Path | None:
-    """Return the SQLite file that `url` names, or None if it names a Postgres database."""
+def locate(url: str) -> Path | PostgresAddress:
+    """Return the SQLite file or the Postgres database that `url` names."""
     if url.startswith(("postgresql://", "postgres://")):
-        return None
+        try:
+            return PostgresAddress(url)
+        except ValueError as error:
+            raise InvalidInputError(f"TUNECACHE_DATABASE_URL {error}.") from None
     path = url.removeprefix("sqlite:///")
     if path in (url, "", ":memory:"):
         raise InvalidInputError(
@@ -27,34 +30,30 @@ def sqlite_path(url: str) -> Path | None:
 
 def describe(url: str) -> str:
     """Describe the database for a message, without its credentials."""
-    if path := sqlite_path(url):
-        return f"SQLite file {path}"
-    try:
-        parsed = make_url(url)
-    except (exc.ArgumentError, ValueError):
-        return "Postgres URL"
-    return f"Postgres database {parsed.database}"
+    location = locate(url)
+    if isinstance(location, Path):
+        return f"SQLite file {location}"
+    return f"Postgres database {location.database}".rstrip()
 
 
-def create_engine(url: str, *, connections: int, wait_seconds: float) -> AsyncEngine:
+def create_engine(location: Path | PostgresAddress, *, most: int, kept_open: int) -> AsyncEngine:
     common = {
-        "pool_size": connections,
-        "max_overflow": 0,
-        "pool_timeout": wait_seconds,
+        "pool_size": kept_open,
+        "max_overflow": most - kept_open,
+        "pool_timeout": _POOL_WAIT_SECONDS,
         "hide_parameters": True,
     }
-    if path := sqlite_path(url):
+    if isinstance(location, Path):
         engine = create_async_engine(
-            URL.create("sqlite+aiosqlite", database=str(path)), connect_args={"timeout": 60}, **common
+            URL.create("sqlite+aiosqlite", database=str(location)), connect_args={"timeout": 60}, **common
         )
         event.listen(engine.sync_engine, "connect", _set_up_sqlite)
         return engine
     engine = create_async_engine(
         "postgresql+asyncpg://",
         connect_args={
-            # asyncpg reads sslmode, several hosts and PGPASSWORD as libpq would, but not connect_timeout.
-            "dsn": re.sub(r"(?<=[?&])connect_timeout=\d+(&|$)", "", url).rstrip("?&"),
-            "timeout": _CONNECT_SECONDS,
+            # The documented `async_creator` sets this too, but leaves no way to pass the other arguments.
+            "async_creator_fn": location.connect,
             "server_settings": {"application_name": APPLICATION_NAME},
             # Unnamed statements leave no state on a connection that PgBouncer shares with other clients.
             "statement_cache_size": 0,

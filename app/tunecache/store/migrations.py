@@ -17,6 +17,11 @@ _SCRIPTS = (
     _PACKAGE / "migrations" if (_PACKAGE / "migrations").is_dir() else _PACKAGE.parents[1] / "migrations"
 )
 _ADVISORY_LOCK = int.from_bytes(b"tunecach")
+# Hosting services set short timeouts, but a migration, and the wait for another replica's, may take minutes.
+_NO_TIMEOUTS = (
+    "SELECT set_config(name, '0', true) FROM pg_settings WHERE name IN "
+    "('lock_timeout', 'idle_in_transaction_session_timeout', 'transaction_timeout')"
+)
 
 
 async def migrate(database: Database, *, must_hold_data: bool) -> None:
@@ -26,6 +31,8 @@ async def migrate(database: Database, *, must_hold_data: bool) -> None:
     """
     async with database.transaction(seconds=None) as connection:
         if not database.embedded:
+            await connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
+            await connection.exec_driver_sql(_NO_TIMEOUTS)
             await connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
             # A migration that queued for a table's lock would stall every request behind it.
             await connection.exec_driver_sql("SET LOCAL lock_timeout = '5s'")

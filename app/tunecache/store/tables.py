@@ -318,6 +318,7 @@ usage_reports = Table(
     Column("missed", _Json),
     Column("began_at", UtcTime),
     Column("counted_at", UtcTime),  # Once a report is counted, only its id is needed, to detect a retry.
+    Column("bytes", Integer),
     Index("ix_usage_reports_uncounted", "created_at", **_partial_index("counted_at IS NULL")),
 )
 

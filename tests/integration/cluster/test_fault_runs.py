@@ -16,7 +16,7 @@ from tests.support.server import Server
 
 
 def test_no_fault_breaks_a_rule():
-    done = run(seed=1, operations=0)
+    done = run(seed=1, operations=0, noise_scale=0.02)
     assert not done.violations and not report.gaps(done), report.render(done)
 
 

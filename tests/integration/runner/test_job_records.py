@@ -137,3 +137,21 @@ def test_github_summary_is_appended_and_keeps_markup_as_text(machine, tmp_path):
     assert html.unescape(name) == markup and re.fullmatch(r"(?:[\w ]|&#\d+;)+", name)
     assert f'href="{result.job_url}"' in html.unescape(text)
     machine.run("--", "true", env=environment | {"GITHUB_STEP_SUMMARY": str(tmp_path)})
+
+
+def test_github_summary_says_that_the_cache_failed(machine, gateway, tmp_path):
+    path = tmp_path / "summary.md"
+    gateway.down = True
+    for options, status in (([], 0), (["--frozen"], 125)):
+        path.write_text("")
+        environment = {"GITHUB_STEP_SUMMARY": str(path)}
+        machine.run(*gateway.options, "--timeout", 1, *options, "--", "true", env=environment, status=status)
+        assert "The cache failed" in path.read_text() and "502" in path.read_text()
+
+
+def test_link_leads_to_its_job_from_any_namespace_and_shows_the_rank_that_failed(ns, machine):
+    environment = {"SLURM_JOB_ID": "7", "SLURM_JOB_NAME": "train", "SLURM_NTASKS": "2"}
+    machine.run("--", "true", env=environment)
+    link = machine.run("--", "false", env=environment, status=1).job_url
+    shown = ns.cli("jobs", link, namespace="another").stdout
+    assert "false: failed (1)" in shown and "0+ (XLA wrote no dump)" in shown

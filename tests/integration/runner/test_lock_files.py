@@ -48,6 +48,7 @@ def test_lock_is_not_written_unless_it_would_be_whole(ns, machine, gateway, tmp_
     lock.write_text("earlier")
     for arguments, status, message in (
         (("--", "sh", "-c", "exit 3"), 3, "the run has failed"),
+        (("--", *PROGRAM, "get:absent"), 125, "is not written"),
         (("--", *pretend_xla(CLASSIC, "--no-dump")), 125, "XLA wrote no dump"),
         (("--offline", "--", "true"), 2, "cannot go with --offline"),
     ):

@@ -34,7 +34,7 @@ def test_request_past_the_limit_is_refused_without_waiting_for_the_others():
     with Server(max_requests=4) as server:
         ns = server.namespace("default")
         with ExitStack() as held:
-            uploads = [held.enter_context(begin_upload(server, b"", 100)) for _ in range(5)]
+            uploads = [held.enter_context(begin_upload(server, b"", 100, "entries")) for _ in range(5)]
             (refused,) = select.select(uploads, [], [], 60)[0]
             assert refused.recv(12) == b"HTTP/1.1 503"
             rejection = ns.request("POST", "entries", 503, json={"entries": [entry("a")]})

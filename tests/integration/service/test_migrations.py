@@ -12,6 +12,7 @@ from tests.support.samples import FIXTURES, gemm
 from tunecache.core.entries import EntryFilter
 from tunecache.core.errors import PreconditionError, SnapshotGoneError
 from tunecache.core.keys import Key
+from tunecache.core.tokens import ADMIN
 from tunecache.service.entries.listing import PageRequest
 from tunecache.service.migrations import migrate
 from tunecache.service.replica import open_replica
@@ -110,9 +111,9 @@ async def test_changes_from_before_the_history_match_everything_and_can_be_undon
         for name, is_reset in (("earlier", True), ("current", False)):
             request = ChangesRequest(Cursor(epochs[name], 1), EntryFilter(), 10, removals=True)
             assert (await replica.changes.since("default", request)).reset is is_reset
-        await replica.snapshots.pin("default", "current")
+        await replica.snapshots.pin("default", "current", ADMIN)
         with pytest.raises(SnapshotGoneError):
-            await replica.snapshots.pin("default", "earlier")
+            await replica.snapshots.pin("default", "earlier", ADMIN)
 
         events, _ = await replica.audit.page("default", before=None, limit=10)
         bump_id = min(events)

@@ -8,7 +8,7 @@ from tests.support.inside import bump, invalidate, keys, write
 from tunecache.core.entries import EntryFilter
 from tunecache.core.errors import PreconditionError, SnapshotGoneError, UnavailableError
 from tunecache.core.statistics import KeyDimensions
-from tunecache.core.tokens import Token
+from tunecache.core.tokens import ADMIN, Token
 from tunecache.service import retention
 from tunecache.service.jobs.records import JobFilter
 from tunecache.service.jobs.reports import JobReport
@@ -69,7 +69,7 @@ async def test_entries_are_purged_seven_days_after_they_were_invalidated_and_no_
 )
 async def test_history_that_may_be_incomplete_matches_everything(replica, purged_early):
     namespace = (await replica.writes.store("default", write(keys("ab")))).namespace
-    await replica.snapshots.pin("default", "job")
+    await replica.snapshots.pin("default", "job", ADMIN)
     await invalidate(replica, EntryFilter([keys("a")[0].digest]))
     await age_invalidations(replica, timedelta(days=7, minutes=1))
     if purged_early:
@@ -84,7 +84,7 @@ async def test_history_that_may_be_incomplete_matches_everything(replica, purged
         True,
     )
     with pytest.raises(SnapshotGoneError):
-        await replica.snapshots.pin("default", "job")
+        await replica.snapshots.pin("default", "job", ADMIN)
     with pytest.raises(PreconditionError, match="7 days"):
         await replica.undo.undo("default", None, actor="test", reason=None)
     assert (

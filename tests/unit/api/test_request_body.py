@@ -9,7 +9,6 @@ from tunecache.api import request_body
 from tunecache.api.schemas import Change
 from tunecache.core.errors import InvalidInputError, TooLargeError
 from tunecache.core.limits import Limits
-from tunecache.server.load_shedding import BodyBudget, Capacity
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 
@@ -23,8 +22,7 @@ def read(body, chunk_size):
         end = start + chunk_size
         return {"type": "http.request", "body": body[start:end], "more_body": end < len(body)}
 
-    budget = BodyBudget(Capacity(requests=1, bytes=1 << 20))
-    request = Request({"type": "http", "headers": [], "state": {"body_budget": budget}}, receive)
+    request = Request({"type": "http", "headers": []}, receive)
     return asyncio.run(request_body.read_model(request, Limits(max_nesting=8), Change))
 
 
@@ -46,3 +44,14 @@ def test_text_and_limits_do_not_depend_on_the_encoding(encoding, compress, chunk
 def test_invalid_text_is_refused(body):
     with pytest.raises(InvalidInputError, match=r"^body"):
         read(body, chunk_size=1000)
+
+
+def test_body_that_trickles_in_times_out_although_it_never_pauses(monkeypatch):
+    async def receive():
+        await asyncio.sleep(0.001)
+        return {"type": "http.request", "body": b" ", "more_body": True}
+
+    monkeypatch.setattr(request_body, "_BODY_SECONDS", 0.1)
+    request = Request({"type": "http", "headers": []}, receive)
+    with pytest.raises(InvalidInputError, match="timed out"):
+        asyncio.run(request_body.read_small(request, Limits()))

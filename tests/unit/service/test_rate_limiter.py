@@ -17,7 +17,7 @@ def clock(monkeypatch):
 
 
 def test_burst_is_allowed_and_rejected_requests_do_not_extend_the_wait(clock):
-    limiter = rate_limiter.RateLimiter(requests_per_second=2)
+    limiter = rate_limiter.RateLimiter(per_second=2)
     for _ in range(10):
         limiter.acquire(TOKEN)
     for _ in range(3):
@@ -29,6 +29,6 @@ def test_burst_is_allowed_and_rejected_requests_do_not_extend_the_wait(clock):
 
 
 def test_admin_token_is_never_limited(clock):
-    limiter = rate_limiter.RateLimiter(requests_per_second=0.001)
+    limiter = rate_limiter.RateLimiter(per_second=0.001)
     for _ in range(100):
         limiter.acquire(ADMIN)

@@ -1,6 +1,5 @@
 """The route that exports entries."""
 
-import asyncio
 import json
 import logging
 from collections.abc import Callable
@@ -23,7 +22,6 @@ from tunecache.service.sync.exports import Export, ExportOptions
 
 router = APIRouter(tags=["entries"])
 
-_STALLED_READER_SECONDS = 60
 _MEDIA_TYPES = {
     "binary": "application/octet-stream",
     "text": "text/plain",
@@ -126,8 +124,7 @@ class _Download(Response):
                 async for chunk in export.chunks:
                     if await request.is_disconnected():
                         return
-                    async with asyncio.timeout(_STALLED_READER_SECONDS):
-                        await send({"type": "http.response.body", "body": chunk, "more_body": True})
+                    await send({"type": "http.response.body", "body": chunk, "more_body": True})
         except UnavailableError as error:
             if not started:
                 raise

@@ -33,6 +33,5 @@ async def health() -> Health:
 
 @router.get("/readyz", responses=problems.documented(503))
 async def readiness(replica: ReplicaDep) -> Readiness:
-    """Check that the database is available."""
-    await replica.health.check_database()
-    return Readiness(redis=await replica.health.redis_status())
+    """Check that the database takes this replica's writes and reads."""
+    return Readiness(redis=await replica.health.check())

@@ -1,6 +1,5 @@
 """The route that computes XLA's keys for a module."""
 
-import asyncio
 import time
 from dataclasses import replace
 from itertools import chain
@@ -19,6 +18,7 @@ from tunecache.hlo.model import Module
 from tunecache.hlo.parser import parse_modules
 from tunecache.kinds.xla import classic, module_keys, tunables
 from tunecache.kinds.xla.devices import device_of_spec
+from tunecache.service import threads
 
 router = APIRouter(tags=["hlo"], responses=problems.documented(413))
 
@@ -69,7 +69,7 @@ async def compute_keys(request: Request, limits: LimitsDep) -> Response:
     """
     limits = replace(limits, max_body_bytes=min(limits.max_body_bytes, _MAX_BYTES))
     body = await request_body.read_model(request, limits, KeysIn)
-    return Response(await asyncio.to_thread(_compute_response, body, limits), media_type="application/json")
+    return Response(await threads.run(_compute_response, body, limits), media_type="application/json")
 
 
 def _compute_response(body: KeysIn, limits: Limits) -> str:
@@ -105,6 +105,8 @@ def _tunable_kernels(modules: list[Module], limits: Limits, version: int | None)
                 raise TooLargeError(
                     "its keys are too much work for one call. Use `tunecache key`, which runs locally."
                 )
+            if threads.unwanted.get().is_set():
+                break
     return kernels
 
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from operator import attrgetter
 
 from fastapi import APIRouter, Response
 from prometheus_client import generate_latest
@@ -11,9 +12,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 
 from tunecache.api.auth import Reader
 from tunecache.api.dependencies import ReplicaDep
-from tunecache.core.errors import UnavailableError
+from tunecache.core.errors import OverloadedError, UnavailableError
 from tunecache.core.statistics import REASONS, TIERS
+from tunecache.core.work import current_work
 from tunecache.kinds import custom, registry
+from tunecache.service import threads
 from tunecache.service.settings import Settings
 from tunecache.service.statistics.metrics import Totals
 from tunecache.service.statistics.recorder import LATENCY_BUCKETS_MICROSECONDS
@@ -21,6 +24,7 @@ from tunecache.service.statistics.recorder import LATENCY_BUCKETS_MICROSECONDS
 router = APIRouter(tags=["server"])
 
 _MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_MAX_NAMESPACES_WITH_ZEROS = 100
 _COUNTERS_BY_KIND = {
     "unrated_misses": "Misses of jobs that could not count their hits. They are included in the misses.",
     "timed_hits": "Hits whose entries say how long they took to tune. They are included in the hits.",
@@ -54,6 +58,8 @@ async def get_metrics(caller: Reader, replica: ReplicaDep) -> Response:
     """Get fleet-wide metrics in Prometheus's format, for the namespaces that the caller's token covers."""
     try:
         totals = await replica.metrics.totals(caller)
+    except OverloadedError:
+        raise
     except UnavailableError:
         totals = None
     families = [_gauge("database_up", "Whether this replica reaches the database.", [], [([], bool(totals))])]
@@ -61,9 +67,15 @@ async def get_metrics(caller: Reader, replica: ReplicaDep) -> Response:
     if redis_status != "not configured":
         up = redis_status == "up"
         families.append(_gauge("redis_up", "Whether this replica reaches Redis.", [], [([], up)]))
+    text = await threads.run(_render, families, totals, replica.settings)
+    current_work.get().hold(len(text))
+    return Response(text, media_type=_MEDIA_TYPE)
+
+
+def _render(families: list[Metric], totals: Totals | None, settings: Settings) -> bytes:
     if totals:
-        families += [*_traffic(totals), *_state(totals, replica.settings), *_requests(totals)]
-    return Response(generate_latest(_Collector(families)), media_type=_MEDIA_TYPE)
+        families = [*families, *_traffic(totals), *_state(totals, settings), *_requests(totals)]
+    return generate_latest(_Collector(families))
 
 
 def _gauge(name: str, description: str, labels: Sequence[str], samples: _Samples) -> Metric:
@@ -81,12 +93,20 @@ def _with_samples(family: GaugeMetricFamily | CounterMetricFamily, samples: _Sam
 
 
 def _traffic(totals: Totals) -> Iterator[Metric]:
-    # Every series starts at 0, or Prometheus would miss its first increase.
+    # A series should start at 0, or Prometheus misses its first increase. That takes 8 KB for a namespace, so
+    # only the oldest namespaces have it.
+    oldest = sorted(totals.namespaces, key=attrgetter("id"))[:_MAX_NAMESPACES_WITH_ZEROS]
+    with_zeros = {namespace.name for namespace in oldest}
     series = {
         (namespace.name, kind): Counter[str]()
-        for namespace in totals.namespaces
+        for namespace in oldest
         for kind in ("unknown", "custom", *registry.NAMES)
     }
+
+    def counter(name: str, description: str, labels: Sequence[str], samples: _Samples) -> Metric:
+        shown = [(values, number) for values, number in samples if number or values[0] in with_zeros]
+        return _counter(name, description, labels, shown)
+
     for (namespace_name, kind), counts in totals.counts.items():
         # Custom kinds are counted together, so that a lookup cannot add a time series.
         label = "custom" if custom.NAME.fullmatch(kind) else kind or "unknown"
@@ -100,15 +120,15 @@ def _traffic(totals: Totals) -> Iterator[Metric]:
         samples = [
             ([namespace, kind, part], counts[part]) for namespace, kind, counts in rows for part in parts
         ]
-        yield _counter(name, description, ["namespace", "kind", label], samples)
+        yield counter(name, description, ["namespace", "kind", label], samples)
     for name, description in _COUNTERS_BY_KIND.items():
         samples = [([namespace, kind], counts[name]) for namespace, kind, counts in rows]
-        yield _counter(name, description, ["namespace", "kind"], samples)
+        yield counter(name, description, ["namespace", "kind"], samples)
     samples = [([namespace, kind], counts["saved_milliseconds"] / 1000) for namespace, kind, counts in rows]
-    yield _counter("saved_seconds", "The tuning time that hits have saved.", ["namespace", "kind"], samples)
+    yield counter("saved_seconds", "The tuning time that hits have saved.", ["namespace", "kind"], samples)
     for name, description in _COUNTERS_BY_NAMESPACE.items():
         samples = [([namespace], counts[name]) for namespace, kind, counts in rows if kind == "unknown"]
-        yield _counter(name, description, ["namespace"], samples)
+        yield counter(name, description, ["namespace"], samples)
 
 
 def _state(totals: Totals, settings: Settings) -> Iterator[Metric]:

@@ -16,6 +16,7 @@ from tunecache.core.errors import NotFoundError, check_each
 from tunecache.core.keys import KeyOrDigest, are_digests, check_digest
 from tunecache.core.limits import Limits
 from tunecache.core.validation import check_labels, check_name
+from tunecache.core.work import current_work
 from tunecache.service.statistics.recorder import TrafficSource
 
 router = APIRouter(tags=["entries"])
@@ -24,7 +25,7 @@ router = APIRouter(tags=["entries"])
 class LookupIn(Body):
     """The keys to look up, and how to claim and count them."""
 
-    keys: list[KeyIn]
+    keys: list[KeyIn] = Field(fail_fast=True)
     claim_seconds: float | None = Field(
         None,
         gt=0,
@@ -120,7 +121,7 @@ async def lookup(
     body, keys = await request_body.read_json(
         request, limits, LookupIn, convert, partial(_fast_parse_digests, limits)
     )
-    source = TrafficSource(namespace_name, tuple(check_labels(body.labels).items()))
+    source = TrafficSource(namespace_name, tuple(check_labels(body.labels).items()), caller.name)
     miss_status = b"miss"
     pending: set[str] = set()
     claim_fields = {}
@@ -161,4 +162,5 @@ async def get_entry(namespace_name: NamespaceName, digest: str, replica: Replica
             else f"namespace {namespace_name}, which does not exist"
         )
         raise NotFoundError(f"there is no entry {digest} in {where}.")
+    current_work.get().hold(len(outcome.hits[digest].json))
     return Response(outcome.hits[digest].json, media_type="application/json")

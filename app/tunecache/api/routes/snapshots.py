@@ -6,6 +6,7 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
 from tunecache.api import problems, request_body
+from tunecache.api.auth import Reader
 from tunecache.api.dependencies import LimitsDep, NamespaceName, ReplicaDep
 from tunecache.api.schemas import Body
 
@@ -31,12 +32,12 @@ class SnapshotOut(BaseModel):
 
 @router.post("/snapshots", openapi_extra=request_body.documented(SnapshotIn))
 async def pin_snapshot(
-    request: Request, namespace_name: NamespaceName, replica: ReplicaDep, limits: LimitsDep
+    request: Request, namespace_name: NamespaceName, caller: Reader, replica: ReplicaDep, limits: LimitsDep
 ) -> SnapshotOut:
     """Pin the current entries under a name, for use with `/export` and `/changes`.
 
     If the name is already pinned, the existing snapshot is returned.
     """
     body = await request_body.read_model(request, limits, SnapshotIn)
-    pinned = await replica.snapshots.pin(namespace_name, body.name)
+    pinned = await replica.snapshots.pin(namespace_name, body.name, caller)
     return SnapshotOut(name=pinned.name, epoch=pinned.epoch, expires_at=pinned.expires_at)

@@ -21,6 +21,7 @@ from tunecache.service.statistics.usage import UsageReport
 router = APIRouter(tags=["jobs"], responses=problems.documented(413))
 
 _MAX_BYTES = 8 * MIB  # Any reader may send a report, and it is stored until it is counted.
+_MAX_KEYS = 1_000_000
 
 
 class UsageCount(Body):
@@ -89,6 +90,8 @@ async def report_usage(
     """Record how many entries a job reused and tuned."""
 
     def convert(body: UsageIn) -> UsageReport:
+        if sum(count.hits + count.misses for count in body.counts) > _MAX_KEYS:
+            raise InvalidInputError(f"counts: one report may have at most {_MAX_KEYS:,} hits and misses.")
         now = datetime.now(UTC)
         return UsageReport(
             namespace=namespace_name,

@@ -103,7 +103,7 @@ class _WriteOptions(Input):
 class WriteIn(_WriteOptions, Body):
     """The entries to store, and the options of the write."""
 
-    entries: list[EntryIn]
+    entries: list[EntryIn] = Field(fail_fast=True)
     labels: dict[str, str] = Field({}, description="The labels to record with each entry that is stored.")
 
 

@@ -69,8 +69,16 @@ class _Printer:
         self._limits = limits
         self._for_fingerprint = for_fingerprint  # This adds called computations and backend configs.
         self._size = 0
+        self._bodies: dict[tuple[Computation, str], str] = {}
 
     def body(self, computation: Computation, indent: str) -> str:
+        """Print a computation. Reusing its text makes calls that double at each level fail quickly."""
+        if (computation, indent) in self._bodies:
+            return self._count(self._bodies[computation, indent])
+        text = self._bodies[computation, indent] = self._print_body(computation, indent)
+        return text
+
+    def _print_body(self, computation: Computation, indent: str) -> str:
         names = {instruction: f"tmp_{number}" for number, instruction in enumerate(_post_order(computation))}
         inner = f"{indent}  "
         lines = []

@@ -6,14 +6,15 @@ import time
 from tunecache.core.errors import RateLimitedError
 from tunecache.core.tokens import Token
 
-_BURST_SECONDS = 5  # An idle token may make this many seconds' worth of requests at once.
-
 
 class RateLimiter:
     """A per-token rate limit within one process. A rate of None means no limit."""
 
-    def __init__(self, requests_per_second: float | None) -> None:
-        self._rate = requests_per_second
+    def __init__(self, per_second: float | None, what: str = "requests", burst_seconds: float = 5) -> None:
+        """An idle token may make `burst_seconds` worth of requests at once."""
+        self._rate = per_second
+        self._what = what
+        self._burst_seconds = burst_seconds
         # For each token id, this is when the next request would be allowed if there were no burst allowance.
         self._next_allowed_at: dict[int, float] = {}
 
@@ -26,10 +27,10 @@ class RateLimiter:
             return
         now = time.monotonic()
         next_allowed_at = max(self._next_allowed_at.get(token.id, now), now)
-        wait_seconds = next_allowed_at - now - max(_BURST_SECONDS - 1 / self._rate, 0)
+        wait_seconds = next_allowed_at - now - max(self._burst_seconds - 1 / self._rate, 0)
         if wait_seconds > 0:
             error = RateLimitedError(
-                f"token {token.name} is over its limit of {self._rate:g} requests a second."
+                f"token {token.name} is over its limit of {self._rate:g} {self._what} a second."
             )
             error.retry_seconds = math.ceil(wait_seconds)
             raise error

@@ -21,11 +21,13 @@ class SessionService:
         self._database = database
         self._authenticator = authenticator
         self._rate_limiter = rate_limiter
+        self._sign_ins = RateLimiter(1, "sign-ins", burst_seconds=300)  # Each one stores a row.
 
     async def sign_in(self, secret: bytes) -> str:
         """Check a token's secret, and return the id of a new session."""
         token = await self._authenticator.identify(secret)
         self._rate_limiter.acquire(token)
+        self._sign_ins.acquire(token)
         session_id = secrets.token_urlsafe(32)
         async with self._database.transaction() as connection:
             expires_at = datetime.now(UTC) + SESSION_LIFETIME

@@ -23,6 +23,9 @@ from tunecache.store.tiers.redis import RedisTier
 # format needs a new name.
 _RESULTS = "result3"
 _ENTRIES = "entry3"
+# Redis cannot say how large a reply will be, so only small values go there. Results are read in thousands.
+_MAX_REDIS_RESULT_BYTES = 8 << 10
+_MAX_REDIS_ENTRY_BYTES = 256 << 10
 
 # A fetch returns the current namespace, the entries that it found, and those of them that may be cached.
 _Fetched = tuple[Namespace, dict[str, CachedEntry], dict[str, CachedEntry]]
@@ -96,7 +99,9 @@ class ReadService:
     def _fill_caches(self, scope: str, cached: dict[str, CachedEntry]) -> None:
         self._memory.put(scope, cached)
         if self._redis:
-            self._redis.put_later(scope, {digest: _pack(entry) for digest, entry in cached.items()})
+            largest = _MAX_REDIS_RESULT_BYTES if scope.startswith(_RESULTS) else _MAX_REDIS_ENTRY_BYTES
+            packed = {digest: _pack(entry) for digest, entry in cached.items() if len(entry.json) <= largest}
+            self._redis.put_later(scope, packed)
 
 
 def _digests(keys: Sequence[KeyOrDigest], version: int) -> list[str]:

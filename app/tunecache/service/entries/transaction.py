@@ -1,6 +1,5 @@
 """Applies a batch of writes in one transaction."""
 
-import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -13,6 +12,7 @@ from tunecache.core.entries import Entry, EntryFilter, Metadata, Outcome, Proven
 from tunecache.core.errors import PreconditionError, TunecacheError
 from tunecache.core.keys import digest_of, with_default_version
 from tunecache.core.namespaces import FIRST_VERSION, Namespace
+from tunecache.service import threads
 from tunecache.service.entries import later_invalidations
 from tunecache.service.entries.invalidation import audit_details
 from tunecache.service.entries.resolution import WriteResolver
@@ -63,7 +63,7 @@ def size_of(batch: Sequence[Write]) -> int:
 
 async def run_off_loop_if_large(size: int, work: Callable[[], T]) -> T:
     """Run large work in a thread, because it would otherwise block lookups and lease renewal."""
-    return work() if size <= _MAX_INLINE_ENTRIES else await asyncio.to_thread(work)
+    return work() if size <= _MAX_INLINE_ENTRIES else await threads.run(work)
 
 
 async def with_stored_keys(connection: AsyncConnection, namespace_name: str, write: Write) -> Write:

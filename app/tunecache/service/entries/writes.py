@@ -9,6 +9,7 @@ from functools import partial
 from tunecache.core.errors import QuotaError, UnavailableError
 from tunecache.core.keys import with_default_version
 from tunecache.core.statistics import KeyDimensions
+from tunecache.core.work import Work, current_work
 from tunecache.service.coherence import Coherence
 from tunecache.service.entries.transaction import Write as Write
 from tunecache.service.entries.transaction import WriteReceipt as WriteReceipt
@@ -20,6 +21,7 @@ from tunecache.service.entries.transaction import (
     size_of,
     with_stored_keys,
 )
+from tunecache.service.namespaces import check_room_for
 from tunecache.service.settings import Settings
 from tunecache.service.statistics.recorder import StatsRecorder, TrafficSource
 from tunecache.store.database import WRITE_SECONDS, Database
@@ -46,7 +48,10 @@ class WriteService:
 
     async def store(self, namespace_name: str, write: Write) -> WriteReceipt:
         """Store each result unless its key already has a winner. Return the winners after the commit."""
-        source = TrafficSource(namespace_name, tuple(write.labels.items()))
+        if not self._coherence.cached_namespace(namespace_name):
+            async with self._database.connect() as connection:
+                await check_room_for(connection, namespace_name, self._settings.max_namespaces)
+        source = TrafficSource(namespace_name, tuple(write.labels.items()), write.writer)
         try:
             receipt = await self._store(namespace_name, write)
         except QuotaError as error:
@@ -84,6 +89,8 @@ class WriteService:
             return raises_version(await namespaces.find(connection, namespace_name), write)
 
     async def _drain(self, namespace_name: str) -> None:
+        # The task took over the first writer's context, but outlives that request and commits for others too.
+        current_work.set(Work("builds", current_work.get().caller))
         queue, _ = self._queues[namespace_name]
         while queue:
             group = _take_group(queue)

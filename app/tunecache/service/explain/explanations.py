@@ -13,6 +13,7 @@ from tunecache.core.entries import Entry
 from tunecache.core.keys import Key, KeyOrDigest, digest_of, with_default_version
 from tunecache.core.namespaces import FIRST_VERSION, Namespace
 from tunecache.core.statistics import Reason
+from tunecache.core.work import current_work
 from tunecache.kinds import registry
 from tunecache.service.devices import device_names
 from tunecache.service.explain import indexer, neighbours, same_kernel, summaries
@@ -83,9 +84,13 @@ class ExplainService:
             stored = await devices.with_entries(connection, namespace_name)
             all_devices = {*requested, *stored, *registry.device_aliases(stored)}
             names = await device_names(connection, namespace_name, all_devices)
-            explanations = [
-                await _explain(connection, namespace, request, toolchain, names) for request in requests
-            ]
+            work = current_work.get()
+            explanations = []
+            for request in requests:
+                await work.stop_if_abandoned()
+                explanations.append(await _explain(connection, namespace, request, toolchain, names))
+                # The response holds two more copies of each neighbour.
+                work.hold(3 * sum(_size(entry) for entry, _ in explanations[-1].neighbours))
         shown_devices = {
             entry.key.device
             for explanation in explanations
@@ -107,6 +112,10 @@ class ExplainService:
             if namespace is None:
                 return [None] * len(requests)
             return [await _nearest(connection, namespace, request) for request in requests]
+
+
+def _size(entry: Entry) -> int:
+    return len(entry.key.hlo if entry.key else "") + len(entry.result.value)
 
 
 async def _nearest(

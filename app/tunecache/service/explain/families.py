@@ -1,6 +1,5 @@
 """Finds families: sets of stored keys that differ only in the size of one dimension."""
 
-import asyncio
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tunecache.core.namespaces import Namespace
 from tunecache.hlo.similarity import diff, signatures
 from tunecache.hlo.similarity.diff import DimensionChange, HloDiff
+from tunecache.service import threads
 from tunecache.service.explain import indexer
 from tunecache.store.database import SCAN_SECONDS, Database
 from tunecache.store.queries import namespaces, similarity
@@ -68,20 +68,20 @@ async def of_signature(
     if len(members) < 2:
         return None
     first, second = members
-    difference = await asyncio.to_thread(diff.compare, first.text, second.text)
+    difference = await threads.run(diff.compare, first.text, second.text)
     if difference is None or difference.dimension_change is None:
         return None
 
     # A member whose varying size happens to equal another of its sizes lacks the family's signature, so
     # also compare the kernels that share a signature with no size.
     kind = indexer.kind_of(first)
-    own_signatures = await asyncio.to_thread(signatures.for_search, first.text)
+    own_signatures = await threads.run(signatures.for_search, first.text)
     unsized = [hash64(kind, own.text) for own in own_signatures if not own.size]
     others: list[KernelRow] = []
     for shared in await similarity.in_use(connection, namespace, unsized):
         other_search = SimilaritySearch(shared, device_version=device_version)
         others += await similarity.find(connection, namespace, other_search, MAX_KERNELS_PER_SIGNATURE)
-    diffs = await asyncio.to_thread(compare_all, first.text, others)
+    diffs = await threads.run(compare_all, first.text, others)
     sizes = {
         *await similarity.sizes(connection, namespace, search),
         *sizes_in_same_dimension(difference.dimension_change, diffs.values()),

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from tunecache.core.entries import Link, Submission
 from tunecache.service.entries.listing import Page
 from tunecache.service.explain import indexer
+from tunecache.service.namespaces import check_room_for
 from tunecache.store.database import SCAN_SECONDS, Database
 from tunecache.store.queries import links, namespaces, similarity
 from tunecache.store.queries.similarity import hash64
@@ -50,13 +51,15 @@ def links_in(submissions: Sequence[Submission]) -> list[KernelLinks]:
 class LinkService:
     """Stores and reads the links between kernels and models."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, max_namespaces: int) -> None:
         self._database = database
+        self._max_namespaces = max_namespaces
 
     async def add(self, namespace_name: str, kernels: Sequence[KernelLinks]) -> None:
         async with self._database.transaction() as connection:
             namespace = await namespaces.find(connection, namespace_name)
             if namespace is None:
+                await check_room_for(connection, namespace_name, self._max_namespaces)
                 namespace = await namespaces.create_and_lock(connection, namespace_name)
         async with self._database.transaction(SCAN_SECONDS) as connection:
             await similarity.progress(connection, namespace, lock=True)

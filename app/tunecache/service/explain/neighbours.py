@@ -1,6 +1,5 @@
 """Finds the stored entries whose HLO is similar to a given one, by searching the signature index."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ from tunecache.core.entries import Entry
 from tunecache.core.namespaces import Namespace
 from tunecache.hlo.similarity import signatures
 from tunecache.hlo.similarity.diff import HloDiff
+from tunecache.service import threads
 from tunecache.service.explain import families
 from tunecache.service.explain.families import Family
 from tunecache.store.queries import similarity
@@ -42,7 +42,7 @@ async def find(
     connection: AsyncConnection, namespace: Namespace, kind: str, text: str, target: DeviceVersion, limit: int
 ) -> Nearby:
     """Find the neighbours of HLO `text`, and prefer those on the `target` device and version."""
-    own_signatures = await asyncio.to_thread(signatures.for_search, text)
+    own_signatures = await threads.run(signatures.for_search, text)
     sizes = {hash64(kind, own.text): own.size for own in own_signatures}
     in_use = await similarity.in_use(connection, namespace, sizes)
     searched = sorted(in_use, key=lambda signature: (-sizes[signature], signature))[:_MAX_SIGNATURES]
@@ -56,7 +56,7 @@ async def find(
                     on_target[kernel] = on_target.get(kernel, False) or device_version is not None
                 break
 
-    diffs = await asyncio.to_thread(families.compare_all, text, on_target)
+    diffs = await threads.run(families.compare_all, text, on_target)
     ranked = sorted(
         diffs,
         key=lambda kernel: (

@@ -1,6 +1,5 @@
 """Lists jobs, and reads the record of one."""
 
-import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -12,6 +11,7 @@ from tunecache.core.errors import NotFoundError, excerpt
 from tunecache.core.hlo_summary import summarize_hlo
 from tunecache.core.jobs import JobKernel, JobStatus
 from tunecache.core.validation import check_name
+from tunecache.service import threads
 from tunecache.service.devices import device_names
 from tunecache.service.jobs import facets, kernels, retention
 from tunecache.store.database import Database
@@ -136,7 +136,7 @@ async def _merged_kernels(connection: AsyncConnection, ranks: list[RankRow]) -> 
             break
         count += 1
         packed = await jobs.kernels_of(connection, rank.job_id, rank.id)
-        for kernel in await asyncio.to_thread(kernels.unpack, packed):
+        for kernel in await threads.run(kernels.unpack, packed):
             earlier = merged.setdefault(kernel.digest, kernel)
             if (earlier.outcome == "hit" and kernel.outcome != "hit") or kernel.upload == "stored":
                 merged[kernel.digest] = kernel

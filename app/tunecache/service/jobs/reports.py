@@ -1,6 +1,5 @@
 """Records what the agents of jobs report."""
 
-import asyncio
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
@@ -14,6 +13,7 @@ from tunecache.core.errors import QuotaError
 from tunecache.core.jobs import MAX_DEVICES, JobKernel
 from tunecache.core.keys import Key, parse_version
 from tunecache.core.tokens import Token
+from tunecache.service import threads
 from tunecache.service.devices import device_names
 from tunecache.service.jobs import facets, kernels, retention
 from tunecache.service.settings import Settings
@@ -136,7 +136,7 @@ async def _apply(
     packed = None
     if reported:
         stored = await jobs.kernels_of(connection, job.id, report.rank_id)
-        packed = await asyncio.to_thread(kernels.merge, stored, reported)
+        packed = await threads.run(kernels.merge, stored, reported)
         added_bytes += len(packed) - len(stored or b"")
     new_facets = _facets(report.description) - (_facets(old.description) if old else set())
     added_bytes += sum(_FACET_BYTES + 2 * len(facet.encode()) for facet in new_facets)

@@ -11,7 +11,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tunecache.core.durations import milliseconds
 from tunecache.core.entries import EntryFilter
 from tunecache.core.errors import InvalidInputError
+from tunecache.core.limits import MIB
 from tunecache.core.statistics import KeyDimensions, Reason
+from tunecache.service import threads
 from tunecache.service.devices import device_names
 from tunecache.service.statistics import miss_reasons
 from tunecache.service.statistics.miss_reasons import Miss, MissCause
@@ -26,7 +28,14 @@ MAX_LISTED = 10_000  # The limit applies to each namespace.
 # A key's misses are also counted by the minute and by the hour, and those counts are kept for this long.
 COUNTS_KEPT_SECONDS = {MINUTE: 2 * HOUR, HOUR: int(KEPT_FOR.total_seconds())}
 
+MAX_COUNT_ROWS = 1_000_000  # Past this, a namespace's oldest counts are deleted.
+
 _MAX_HLO_LENGTH = 1 << 16  # A key with a longer hlo is recorded without it.
+# Any reader can cause misses, so a namespace's records are bounded between two purges too. Past the limit on
+# text, a key is recorded by its digest.
+_MAX_RECORDS = 2 * MAX_LISTED
+_MAX_TEXT_BYTES = 32 * MIB
+_MAX_LABEL_ROWS_PER_SAVE = 20_000
 
 # This counts how often each source had each miss. If the group is None, the miss is counted in its key's.
 MissCounts = Counter[tuple[TrafficSource, KeyDimensions | None, Miss]]
@@ -107,6 +116,12 @@ async def summarize(
     for namespace_name, distinct in by_namespace.items():
         namespace_causes = await miss_reasons.find_causes(connection, namespace_name, list(distinct))
         causes[namespace_name] = dict(zip(distinct, namespace_causes, strict=True))
+    return await threads.run(_count_by_cause, missed, causes)
+
+
+def _count_by_cause(
+    missed: MissCounts, causes: Mapping[str, Mapping[Miss, MissCause]]
+) -> tuple[CounterDeltas, list[CountedMiss]]:
     deltas = CounterDeltas()
     records = []
     for (source, group, miss), times in missed.items():
@@ -118,6 +133,18 @@ async def summarize(
 
 async def save(connection: AsyncConnection, counted: Sequence[CountedMiss]) -> None:
     """Merge the records of each key, and add them to the stored misses."""
+    if not counted:
+        return
+    kept = []
+    for namespace_name, records in (await threads.run(_merge, counted)).items():
+        kept += await _within_limits(connection, namespace_name, records)
+    await misses.add(connection, kept)
+    counts = await threads.run(_counts_by_bucket, counted, {record[:2] for record in kept})
+    await misses.add_counts(connection, counts)
+
+
+def _merge(counted: Sequence[CountedMiss]) -> dict[str, list[MissRecord]]:
+    """Return one record for each key, by namespace, with the most wanted first."""
     merged: dict[tuple[str, str], MissRecord] = {}
     for record in sorted((miss.record for miss in counted), key=lambda record: record.last_at):
         identity = (record.namespace, record.digest)
@@ -133,11 +160,33 @@ async def save(connection: AsyncConnection, counted: Sequence[CountedMiss]) -> N
                 last_at=record.last_at,
             )
         merged[identity] = record
-    kept = sorted(merged.values(), key=lambda record: (-record.tuning_milliseconds, -record.times))[
-        :MAX_LISTED
-    ]
-    await misses.add(connection, kept)
-    await misses.add_counts(connection, _counts_by_bucket(counted, {record[:2] for record in kept}))
+    by_namespace = defaultdict(list)
+    for record in sorted(merged.values(), key=lambda record: (-record.tuning_milliseconds, -record.times)):
+        by_namespace[record.namespace].append(record)
+    return {namespace_name: records[:MAX_LISTED] for namespace_name, records in by_namespace.items()}
+
+
+async def _within_limits(
+    connection: AsyncConnection, namespace_name: str, records: list[MissRecord]
+) -> list[MissRecord]:
+    """Leave out the new records, and the new texts, that the namespace has no room for."""
+    has_text = await misses.recorded_digests(
+        connection, namespace_name, [record.digest for record in records]
+    )
+    exists = await namespaces.find(connection, namespace_name) is not None
+    count, text_bytes = await misses.space_used(connection, namespace_name if exists else None)
+    kept = []
+    for record in records:
+        if record.digest not in has_text:
+            if count >= _MAX_RECORDS:
+                continue
+            count += 1
+        if has_text.get(record.digest) or text_bytes + len(record.hlo or "") > _MAX_TEXT_BYTES:
+            kept.append(record._replace(hlo=None))  # This keeps a text that is stored.
+        else:
+            text_bytes += len(record.hlo or "")
+            kept.append(record)
+    return kept
 
 
 def _counts_by_bucket(
@@ -148,11 +197,9 @@ def _counts_by_bucket(
         if (record.namespace, record.digest) not in kept:
             continue
         time = int(record.last_at.timestamp())
-        for label, seconds in (
-            ("", MINUTE),
-            ("", HOUR),
-            *((f"{name}={value}", HOUR) for name, value in labels),
-        ):
+        by_label = [(f"{name}={value}", HOUR) for name, value in labels]
+        has_room = len(counts) < 2 * len(kept) + _MAX_LABEL_ROWS_PER_SAVE
+        for label, seconds in (("", MINUTE), ("", HOUR), *(by_label if has_room else ())):
             totals = counts[
                 MissBucket(record.namespace, label, seconds, time - time % seconds, record.digest)
             ]

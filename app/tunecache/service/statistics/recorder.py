@@ -11,10 +11,12 @@ from operator import itemgetter
 
 from tunecache.core.durations import milliseconds
 from tunecache.core.errors import UnavailableError
+from tunecache.core.fair_share import Shares
 from tunecache.core.keys import KeyOrDigest, lacks_version, with_default_version
 from tunecache.core.limits import MIB
 from tunecache.core.namespaces import FIRST_VERSION
 from tunecache.core.statistics import KeyDimensions
+from tunecache.core.work import in_background
 from tunecache.service import devices
 from tunecache.service.entries.lookup import Lookup
 from tunecache.service.statistics import misses, rollups, usage
@@ -38,10 +40,9 @@ LATENCY_BUCKETS_MICROSECONDS = (
     2**62,
 )
 
-# Misses that exceed this much memory between two saves are counted with the reason "unknown".
+# Misses past a token's share of this much memory between two saves are counted with the reason "unknown".
 _MISS_BUDGET_BYTES = 64 * MIB
 _MISS_OVERHEAD_BYTES = 600
-_MAX_REPORT_BATCHES = 10  # One save counts at most this many batches of usage reports.
 
 
 @dataclass(slots=True)
@@ -51,7 +52,7 @@ class _Batch:
     number: int
     deltas: CounterDeltas = field(default_factory=CounterDeltas)
     missed: misses.MissCounts = field(default_factory=misses.MissCounts)
-    miss_budget: int = _MISS_BUDGET_BYTES
+    miss_budget: Shares = field(default_factory=lambda: Shares(_MISS_BUDGET_BYTES, ratio=1))
     fast_path_hits: defaultdict[tuple[str, KeyDimensions, float | None], int] = field(
         default_factory=lambda: defaultdict(int)
     )
@@ -71,6 +72,7 @@ class StatsRecorder:
         self._batch = _Batch(1)
         self._unsaved: tuple[datetime, _Batch] | None = None
         self._save_lock = asyncio.Lock()
+        self._counting: asyncio.Task[bool] | None = None
 
     def add(self, source: TrafficSource, group: KeyDimensions, counter: str, count: int = 1) -> None:
         self._batch.deltas[source, group, counter] += count
@@ -159,13 +161,19 @@ class StatsRecorder:
 
     def _queue_miss(self, source: TrafficSource, miss: Miss) -> bool:
         """Keep a miss for classification at the next save. Return False if the memory budget is spent."""
-        self._batch.miss_budget -= _MISS_OVERHEAD_BYTES + (len(miss.key.hlo) if miss.key else 0)
-        if self._batch.miss_budget >= 0:
+        size = _MISS_OVERHEAD_BYTES + (len(miss.key.hlo) if miss.key else 0)
+        if has_room := self._batch.miss_budget.take(source.caller, size):
             self._batch.missed[source, None, miss] += 1
-        return self._batch.miss_budget >= 0
+        return has_room
 
     async def save(self) -> None:
-        """Save what this process has counted so far, and the usage reports that are waiting."""
+        """Bring the stored statistics up to date, as far as a short time allows, before they are read."""
+        with in_background():
+            await self.save_traffic()
+            await self.count_reports()
+
+    async def save_traffic(self) -> None:
+        """Save what this process has counted so far."""
         async with self._save_lock:
             if self._unsaved:
                 await self._save(*self._unsaved)
@@ -173,9 +181,15 @@ class StatsRecorder:
             if (batch := self._batch).deltas or batch.missed or batch.requests:
                 self._batch = _Batch(batch.number + 1)
                 await self._save(datetime.now(UTC), batch)
-            for _ in range(_MAX_REPORT_BATCHES):
-                if not await usage.count_pending(self._database):
-                    break
+
+    async def count_reports(self) -> bool:
+        """Count the usage reports that are waiting for a short time, and return whether more may remain."""
+        # A round that has begun may miss the latest reports, so all who ask during it share the next one.
+        if self._counting is not None and not self._counting.done():
+            await asyncio.wait([self._counting])
+        if self._counting is None or self._counting.done():
+            self._counting = asyncio.create_task(usage.count_pending(self._database))
+        return await asyncio.shield(self._counting)
 
     async def _save(self, time: datetime, batch: _Batch) -> None:
         """Save one batch. After an outage it is retried, and its number stops it from being counted twice."""

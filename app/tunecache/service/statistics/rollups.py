@@ -12,6 +12,7 @@ from typing import NamedTuple
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.statistics import KeyDimensions
+from tunecache.service import threads
 from tunecache.store.queries import namespaces, statistics
 from tunecache.store.queries.statistics import ALL_TIME, Bucket
 
@@ -21,7 +22,9 @@ DAY = 86400
 KEPT_SECONDS = {MINUTE: 2 * DAY, HOUR: 35 * DAY, DAY: 400 * DAY}
 OTHER = "(other)"
 
-# At most this many of each get their own rows in one day.
+# One token can give at most this many of each their own rows in one day, and all tokens together four times
+# as many. So one token cannot crowd out the others' values.
+_TOKENS_AT_THE_LIMIT = 4
 _MAX_GROUPS = 500
 _MAX_LABEL_NAMES = 32
 _MAX_LABEL_VALUES = 100
@@ -29,10 +32,11 @@ _MAX_ABSENT_NAMESPACES = 1000
 
 
 class TrafficSource(NamedTuple):
-    """The namespace and labels that traffic is counted under."""
+    """The namespace and labels that traffic is counted under, and who sent it."""
 
     namespace: str
     labels: tuple[tuple[str, str], ...] = ()
+    caller: str = ""  # This is the token's name, if the traffic can bring new labels or devices.
 
 
 # The string is a counter name from `core.statistics.COUNTS`.
@@ -49,11 +53,7 @@ async def add(connection: AsyncConnection, deltas_by_time: Mapping[datetime, Cou
         second = int(time.timestamp())
         day = days.setdefault(second // DAY, _DailyValues(second - second % DAY, absent))
         await day.load(connection, {source for source, _, _ in deltas})
-        for (source, group, counter), count in deltas.items():
-            if not count:
-                continue
-            for bucket in _buckets(day, second, source, group):
-                rows[bucket][counter] += count
+        await threads.run(_add_to_rows, rows, day, second, deltas)
     await statistics.admit_values(connection, [value for day in days.values() for value in day.admitted])
     await statistics.add(connection, rows)
 
@@ -76,40 +76,65 @@ class _DailyValues:
         self.admitted: list[tuple[int, str, str]] = []
 
     async def load(self, connection: AsyncConnection, sources: set[TrafficSource]) -> None:
-        scopes = {"", *(f"{source.namespace} {part}" for source in sources for part in ("groups", "labels"))}
-        scopes |= {f"{source.namespace} label {label}" for source in sources for label, _ in source.labels}
+        scopes: set[str] = set()
+        for namespace_name, labels, caller in sources:
+            parts = ("groups", "labels", *(f"label {label}" for label, _ in labels))
+            shared = ("", *(f"{namespace_name} {part}" for part in parts))
+            scopes.update(shared, (_of_caller(scope, caller) for scope in shared))
         if scopes := scopes - self._values.keys():
             stored = await statistics.admitted_values(connection, self._start, scopes)
             self._values |= {scope: stored[scope] for scope in scopes}
 
-    def admits(self, scope: str, value: str, limit: int) -> bool:
+    def admits(self, scope: str, value: str, limit: int, caller: str) -> bool:
         values = self._values[scope]
-        if value not in values and len(values) < limit:
+        own_values = self._values[_of_caller(scope, caller)]
+        if value not in values and len(own_values) < limit and len(values) < _TOKENS_AT_THE_LIMIT * limit:
             values.add(value)
-            self.admitted.append((self._start, scope, value))
+            own_values.add(value)
+            self.admitted += [(self._start, scope, value), (self._start, _of_caller(scope, caller), value)]
         return value in values
 
-    def admits_namespace(self, namespace_name: str) -> bool:
+    def admits_namespace(self, namespace_name: str, caller: str) -> bool:
         """Admit a limited number of namespaces that do not exist.
 
         They must be counted, because a first job misses before its write creates the namespace.
         """
-        return namespace_name not in self._absent or self.admits("", namespace_name, _MAX_ABSENT_NAMESPACES)
+        return namespace_name not in self._absent or self.admits(
+            "", namespace_name, _MAX_ABSENT_NAMESPACES, caller
+        )
+
+
+def _add_to_rows(
+    rows: defaultdict[Bucket, Counter[str]], day: _DailyValues, second: int, deltas: CounterDeltas
+) -> None:
+    for (source, group, counter), count in deltas.items():
+        if count:
+            for bucket in _buckets(day, second, source, group):
+                rows[bucket][counter] += count
+
+
+def _of_caller(scope: str, caller: str) -> str:
+    return f"({caller}) {scope}"  # No namespace's name starts with a parenthesis.
 
 
 def _buckets(day: _DailyValues, second: int, source: TrafficSource, group: KeyDimensions) -> Iterator[Bucket]:
-    namespace_name = source.namespace
-    if not day.admits_namespace(namespace_name):
+    namespace_name, _, caller = source
+    if not day.admits_namespace(namespace_name, caller):
         return
     yield Bucket(namespace_name, seconds=ALL_TIME, label="", start=0, kind=group.kind)
     if (group.device or group.version) and not day.admits(
-        f"{namespace_name} groups", "'".join(group), _MAX_GROUPS
+        f"{namespace_name} groups", "'".join(group), _MAX_GROUPS, caller
     ):
         group = KeyDimensions(group.kind, OTHER, OTHER)
     labels = [
-        (label, value if day.admits(f"{namespace_name} label {label}", value, _MAX_LABEL_VALUES) else OTHER)
+        (
+            label,
+            value
+            if day.admits(f"{namespace_name} label {label}", value, _MAX_LABEL_VALUES, caller)
+            else OTHER,
+        )
         for label, value in source.labels
-        if day.admits(f"{namespace_name} labels", label, _MAX_LABEL_NAMES)
+        if day.admits(f"{namespace_name} labels", label, _MAX_LABEL_NAMES, caller)
     ]
     for seconds in KEPT_SECONDS:
         start = second - second % seconds

@@ -164,7 +164,7 @@ async def _scan(
     listing's block index cannot find them that way. It also skips the large keys that no file name needs.
     """
     span = span[:_MAX_SPAN]
-    rows = await changes.written(
+    rows, is_full = await changes.written(
         connection,
         namespace,
         request.entry_filter,
@@ -174,7 +174,7 @@ async def _scan(
         kinds_with_key=_KINDS_WITH_KEY,
         limit=request.limit,
     )
-    return rows, rows[-1].sequence if len(rows) == request.limit else span[-1]
+    return rows, rows[-1].sequence if is_full else span[-1]
 
 
 async def _seek(

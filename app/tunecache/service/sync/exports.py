@@ -64,7 +64,7 @@ class ExportService:
         # file in a cache directory does no harm, while a missing one must be tuned again.
         options = replace(options, entry_filter=replace(options.entry_filter, include_digest_only=True))
         selected_kinds = None if options.export_format == "jsonl" else XLA_KINDS
-        async with self._database.export_snapshot() as connection:
+        async with self._database.snapshot(seconds=None) as connection:
             async with deadline(connection, READ_SECONDS):
                 namespace = await namespaces.find(connection, namespace_name)
                 as_of = await snapshots.pinned_sequence(
@@ -78,10 +78,11 @@ class ExportService:
             condition = _condition(connection, namespace, options, as_of)
             async with deadline(connection, SCAN_SECONDS):
                 groups = await exports.count_groups(connection, condition, as_of)
+                batch_rows = await exports.rows_per_batch(connection, condition, with_conflicts=options.full)
                 left_out: dict[str, int] = {}
                 if options.export_format == "jsonl":
                     included = groups
-                    lines = JsonLinesExport(connection, condition, as_of, options.omit_version)
+                    lines = JsonLinesExport(connection, condition, as_of, options.omit_version, batch_rows)
                     chunks = (
                         lines.with_metadata(namespace)
                         if options.full and namespace
@@ -90,7 +91,12 @@ class ExportService:
                 else:
                     kinds = xla_exports.kinds_in(options.export_format, groups, options.entry_filter.kind)
                     xla_export = xla_exports.XlaExport(
-                        connection, condition, export_format=options.export_format, kinds=kinds, as_of=as_of
+                        connection,
+                        condition,
+                        export_format=options.export_format,
+                        kinds=kinds,
+                        as_of=as_of,
+                        batch_rows=batch_rows,
                     )
                     included, left_out = await xla_export.partition(groups)
                     chunks = xla_export.chunks(options.toolchain, options.omit_version)

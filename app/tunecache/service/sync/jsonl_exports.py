@@ -25,9 +25,12 @@ class JsonLinesExport:
     condition: ColumnElement[bool]
     as_of: int | None
     omit_version: bool
+    batch_rows: int
 
     async def keys_and_results(self) -> AsyncGenerator[bytes]:
-        async with aclosing(exports.of_every_kind(self.connection, self.condition, self.as_of)) as batches:
+        async with aclosing(
+            exports.of_every_kind(self.connection, self.condition, self.as_of, self.batch_rows)
+        ) as batches:
             async for rows in batches:
                 lines = []
                 for digest, has_key, kind, device, hlo, version, text, binary in rows:
@@ -36,7 +39,9 @@ class JsonLinesExport:
                 yield b"".join(lines)
 
     async def with_metadata(self, namespace: Namespace) -> AsyncGenerator[bytes]:
-        async with aclosing(exports.whole_entries(self.connection, self.condition, self.as_of)) as batches:
+        async with aclosing(
+            exports.whole_entries(self.connection, self.condition, self.as_of, self.batch_rows)
+        ) as batches:
             async for by_sequence in batches:
                 async with deadline(self.connection, SCAN_SECONDS):
                     metadata = await self._metadata(namespace, by_sequence)

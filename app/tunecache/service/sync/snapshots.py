@@ -9,7 +9,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from tunecache.core.entries import EntryFilter
 from tunecache.core.errors import InvalidInputError, NotFoundError, SnapshotGoneError, excerpt
 from tunecache.core.namespaces import Namespace
+from tunecache.core.tokens import Token
 from tunecache.core.validation import check_text
+from tunecache.service.auth.rate_limiter import RateLimiter
 from tunecache.store.database import Database
 from tunecache.store.queries import changes, history, namespaces, snapshots
 from tunecache.store.queries.snapshots import Snapshot
@@ -24,14 +26,18 @@ class SnapshotService:
 
     def __init__(self, database: Database, lifetime_seconds: float) -> None:
         self._database = database
+        # Any reader may pin a snapshot, and each one stores a row.
+        self._new_snapshots = RateLimiter(2, "new snapshots", burst_seconds=5000)
         self._lifetime = timedelta(seconds=lifetime_seconds)
 
-    async def pin(self, namespace_name: str, snapshot_name: str) -> Snapshot:
+    async def pin(self, namespace_name: str, snapshot_name: str, caller: Token) -> Snapshot:
         """Pin the current entries under a name. Later callers with that name get the same snapshot."""
         if not check_text("snapshot", snapshot_name):
             raise InvalidInputError("the snapshot's name is empty.")
         async with self._database.transaction() as connection:
             namespace = await namespaces.find(connection, namespace_name)
+            if not await snapshots.find(connection, namespace_name, snapshot_name):
+                self._new_snapshots.acquire(caller)
             snapshot = Snapshot(
                 namespace=namespace_name,
                 name=snapshot_name,

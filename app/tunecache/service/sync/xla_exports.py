@@ -95,6 +95,7 @@ class XlaExport:
     export_format: ExportFormat
     kinds: tuple[str, ...]
     as_of: int | None
+    batch_rows: int
 
     async def partition(self, groups: Sequence[ExportGroup]) -> tuple[list[ExportGroup], dict[str, int]]:
         """Return the groups that the export includes, and how many entries it leaves out for each reason."""
@@ -137,13 +138,17 @@ class XlaExport:
         condition = self._condition_for_kind(kind)
         as_text = xla_writer.needs_text(self.export_format, kind)
         if kind == classic.NAME and self.export_format == "directory":
-            return xla_exports.classic_directory_rows(self.connection, condition), _classic_line
+            return xla_exports.classic_directory_rows(
+                self.connection, condition, self.batch_rows
+            ), _classic_line
         if kind == classic.NAME:
-            batches = xla_exports.classic_file_rows(self.connection, condition, as_text=as_text)
+            batches = xla_exports.classic_file_rows(
+                self.connection, condition, self.batch_rows, as_text=as_text
+            )
         else:
             # XLA takes the first variant that it can use, even if a later one would match exactly.
             batches = xla_exports.fingerprint_rows(
-                self.connection, condition, toolchain, self.as_of, as_text=as_text
+                self.connection, condition, toolchain, self.as_of, self.batch_rows, as_text=as_text
             )
         if self.export_format == "directory":
             return batches, partial(_fingerprint_line, [])

@@ -1,16 +1,17 @@
 """Queries on what was written or removed between two sequence numbers."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, case, or_, select
+from sqlalchemy import ColumnElement, Select, case, or_, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.entries import EntryFilter, Result
 from tunecache.core.keys import Key, parse_version
 from tunecache.core.namespaces import Namespace
-from tunecache.store.bulk import one_of
+from tunecache.store import sizes
+from tunecache.store.bulk import is_postgres, one_of
 from tunecache.store.queries import filters
 from tunecache.store.tables import entries, toolchain_keys
 
@@ -46,11 +47,14 @@ async def written(
     kinds: Collection[str],
     kinds_with_key: Collection[str],
     limit: int,
-) -> list[ChangeRow]:
-    """Return the valid entries of `kinds` whose sequence numbers are in `span`, oldest first."""
+) -> tuple[list[ChangeRow], bool]:
+    """Return the first valid entries of `kinds` in `span`, oldest first, and whether the page is full."""
     in_span = entries.c.sequence.between(span.start, span.stop - 1) & entries.c.kind.in_(kinds)
     condition = filters.valid(connection, namespace, entry_filter) & in_span
-    return await _find(connection, condition, toolchain, entry_filter.as_of, kinds_with_key, limit)
+    query = _query(condition, toolchain, entry_filter.as_of, kinds_with_key).limit(limit)
+    size = sizes.bytes_of(is_postgres(connection), entries.c.result_text, entries.c.result_binary)
+    rows, was_cut = await sizes.leading_rows(connection, query, size)
+    return _from_rows(rows), was_cut or len(rows) == limit
 
 
 async def newly_preferred(
@@ -73,7 +77,9 @@ async def newly_preferred(
         return []
     tagged = filters.valid(connection, namespace, replace(entry_filter, digests=digests))
     condition = tagged & (entries.c.sequence < span.start)
-    return await _find(connection, condition, toolchain, entry_filter.as_of, kinds_with_key, limit=None)
+    return _from_rows(
+        await connection.execute(_query(condition, toolchain, entry_filter.as_of, kinds_with_key))
+    )
 
 
 async def removed(
@@ -145,24 +151,22 @@ async def variants_of(
         & filters.matching(connection, namespace, entry_filter)
     )
     kinds = {key.kind for key in keys}
-    rows = await _find(connection, condition, toolchain, entry_filter.as_of, kinds, limit=None)
+    rows = _from_rows(await connection.execute(_query(condition, toolchain, entry_filter.as_of, kinds)))
     return [row for row in rows if row.key and (row.kind, row.key.device, row.key.hlo) in targets]
 
 
-async def _find(
-    connection: AsyncConnection,
-    condition: ColumnElement[bool],
-    toolchain: str | None,
-    as_of: int | None,
-    kinds_with_key: Collection[str],
-    limit: int | None,
-) -> list[ChangeRow]:
+def _query(
+    condition: ColumnElement[bool], toolchain: str | None, as_of: int | None, kinds_with_key: Collection[str]
+) -> Select[Any]:
     c = entries.c
     key_columns = (c.device, case((c.kind.in_(kinds_with_key), c.hlo)), c.version)
     query = select(
         c.sequence, filters.used_by(toolchain, as_of), c.digest, c.kind, c.result_text, c.result_binary
     ).add_columns(*key_columns, c.tuning_seconds)
-    rows = await connection.execute(query.where(condition).order_by(c.sequence).limit(limit))
+    return query.where(condition).order_by(c.sequence)
+
+
+def _from_rows(rows: Iterable[Sequence[Any]]) -> list[ChangeRow]:
     changes = []
     for sequence, preferred, digest, kind, text, binary, device, hlo, version, seconds in rows:
         key = None if hlo is None else Key(device, hlo, parse_version(version), kind)

@@ -4,17 +4,22 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, and_, func, select
+from sqlalchemy import BigInteger, Column, ColumnElement, and_, func, literal, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.entries import Entry, EntryFilter, Provenance, Result
 from tunecache.core.keys import Key, parse_version
+from tunecache.core.limits import MIB
 from tunecache.core.namespaces import Namespace
 from tunecache.core.statistics import KeyDimensions
-from tunecache.store import tables
-from tunecache.store.bulk import one_of
+from tunecache.core.work import current_work
+from tunecache.store import sizes, tables
+from tunecache.store.bulk import is_postgres, one_of
 from tunecache.store.queries import filters, namespaces
 from tunecache.store.tables import entries, inventory
+
+_FEW_RESULTS = 8  # So few results cannot be too large, and the simpler query is faster.
+_UNPAID_RESULT_BYTES = 16 * MIB
 
 _NAMES = (
     "digest kind device hlo version result_text result_binary writer labels created_at stamped tuning_seconds"
@@ -45,16 +50,44 @@ async def find_results(
 ) -> tuple[Namespace, dict[str, tuple[KeyDimensions, str | bytes, float | None]]]:
     """Like `find`, but read only each entry's statistics group, result and tuning time."""
     c = entries.c
-    columns = [c.digest, c.kind, c.device, c.version, c.result_text, c.result_binary, c.tuning_seconds]
-    namespace, rows = await _with_namespace(connection, namespace_name, digests, columns)
+    columns: list[ColumnElement[Any]] = [c.digest, c.kind, c.device, c.version, c.tuning_seconds]
+    if len(digests) <= _FEW_RESULTS:
+        namespace, rows = await _with_namespace(
+            connection, namespace_name, digests, [*columns, c.result_text, c.result_binary]
+        )
+    else:
+        namespace, rows = await _with_paid_results(connection, namespace_name, digests, columns)
     return namespace, {
         digest: (KeyDimensions(kind, device or "", version or ""), Result(text, binary).value, seconds)
-        for *_, digest, kind, device, version, text, binary, seconds in rows
+        for *_, digest, kind, device, version, seconds, text, binary in rows
     }
 
 
+async def _with_paid_results(
+    connection: AsyncConnection,
+    namespace_name: str,
+    digests: Sequence[str],
+    columns: Sequence[ColumnElement[Any]],
+) -> tuple[Namespace, list[Sequence[Any]]]:
+    """Read `columns` and the results. Unless the results are small, they are read once they are paid for."""
+    paid = 0
+    while True:
+        allowed = max(paid, _UNPAID_RESULT_BYTES)
+        total, *results = sizes.results_within(is_postgres(connection), literal(allowed, BigInteger))
+        selected = [total, *columns, *results]
+        namespace, rows = await _with_namespace(connection, namespace_name, digests, selected)
+        size = int(rows[0][-len(selected)]) if rows else 0
+        current_work.get().hold(2 * max(size - paid, 0))  # The results are copied into the response.
+        if size <= allowed:
+            return namespace, rows
+        paid = size
+
+
 async def _with_namespace(
-    connection: AsyncConnection, namespace_name: str, digests: Sequence[str], columns: Sequence[Column[Any]]
+    connection: AsyncConnection,
+    namespace_name: str,
+    digests: Sequence[str],
+    columns: Sequence[ColumnElement[Any]],
 ) -> tuple[Namespace, list[Sequence[Any]]]:
     """Read the rows and the namespace in one statement, so that the rows belong to the returned epoch."""
     join_condition = and_(
@@ -66,7 +99,8 @@ async def _with_namespace(
         tables.namespaces.outerjoin(entries, join_condition)
     )
     rows = (await connection.execute(query.where(tables.namespaces.c.name == namespace_name))).all()
-    return namespaces.from_row(rows[0]), [row for row in rows if row[-len(columns)] is not None]
+    position = len(namespaces.COLUMNS) + [column is entries.c.digest for column in columns].index(True)
+    return namespaces.from_row(rows[0]), [row for row in rows if row[position] is not None]
 
 
 async def by_sequence(

@@ -11,6 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.entries import Entry
 from tunecache.core.namespaces import Namespace
+from tunecache.store import sizes
 from tunecache.store.bulk import one_of
 from tunecache.store.database import SCAN_SECONDS, deadline
 from tunecache.store.queries import filters
@@ -44,6 +45,17 @@ async def count_groups(
         ExportGroup._make(row)
         for row in await connection.execute(select(*properties.c, func.count()).group_by(*properties.c))
     ]
+
+
+async def rows_per_batch(
+    connection: AsyncConnection, condition: ColumnElement[bool], *, with_conflicts: bool
+) -> int:
+    """Return how many of the matching entries fit in a batch, even if each is as large as the largest."""
+    size = sizes.entry_bytes(connection, with_conflicts=with_conflicts)
+    largest = (
+        await connection.execute(select(func.max(size)).where(condition).select_from(entries))
+    ).scalar()
+    return max(1, min(_BATCH_ROWS, sizes.BATCH_BYTES // int(largest or 1)))
 
 
 async def knows_toolchain(connection: AsyncConnection, namespace: Namespace, toolchain: str) -> bool:
@@ -83,17 +95,17 @@ async def toolchains_of(
 
 
 async def whole_entries(
-    connection: AsyncConnection, condition: ColumnElement[bool], as_of: int | None
+    connection: AsyncConnection, condition: ColumnElement[bool], as_of: int | None, batch_rows: int
 ) -> AsyncGenerator[dict[int, Entry]]:
     """Stream entries by sequence number, oldest first, without the keys that were supplied after `as_of`."""
     query = select(entries.c.sequence, filters.has_key(as_of), *COLUMNS).where(condition)
-    async with aclosing(stream(connection, query.order_by(entries.c.sequence))) as batches:
+    async with aclosing(stream(connection, query.order_by(entries.c.sequence), batch_rows)) as batches:
         async for rows in batches:
             yield {row[0]: from_row(row) if row[1] else replace(from_row(row), key=None) for row in rows}
 
 
 def of_every_kind(
-    connection: AsyncConnection, condition: ColumnElement[bool], as_of: int | None
+    connection: AsyncConnection, condition: ColumnElement[bool], as_of: int | None, batch_rows: int
 ) -> AsyncGenerator[Sequence[Any]]:
     """Stream entries, oldest first.
 
@@ -102,17 +114,19 @@ def of_every_kind(
     c = entries.c
     key = (c.digest, filters.has_key(as_of), c.kind, c.device, c.hlo, c.version)
     query = select(*key, c.result_text, case((c.result_text.is_(None), c.result_binary))).where(condition)
-    return stream(connection, query.order_by(c.sequence))
+    return stream(connection, query.order_by(c.sequence), batch_rows)
 
 
-async def stream(connection: AsyncConnection, query: Executable) -> AsyncGenerator[Sequence[Any]]:
+async def stream(
+    connection: AsyncConnection, query: Executable, batch_rows: int
+) -> AsyncGenerator[Sequence[Any]]:
     """Yield the rows of `query` in batches, with a timeout on each fetch."""
     async with deadline(connection, SCAN_SECONDS):
         result = await connection.stream(query)
     try:
         while True:
             async with deadline(connection, SCAN_SECONDS):
-                rows = await result.fetchmany(_BATCH_ROWS)
+                rows = await result.fetchmany(batch_rows)
             if not rows:
                 return
             yield rows

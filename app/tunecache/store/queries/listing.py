@@ -15,6 +15,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.entries import Entry, EntryFilter
 from tunecache.core.namespaces import Namespace
+from tunecache.core.work import current_work
+from tunecache.store import sizes
 from tunecache.store.bulk import has_rows, one_of
 from tunecache.store.queries import filters
 from tunecache.store.queries.entries import COLUMNS, from_row
@@ -57,11 +59,17 @@ async def read(
     searched = 0
     query = select(sequence, *COLUMNS).where(*_conditions(connection, namespace, request))
     query = query.order_by(sequence.desc() if request.newest_first else sequence)
+    size = sizes.entry_bytes(connection, with_conflicts=request.has_conflicts)
+    work = current_work.get()
+    full_at = work.held_bytes + sizes.BATCH_BYTES
     async for span in _spans(connection, namespace, request):
-        rows = await connection.execute(_within(query, span).limit(request.limit + 1 - len(page)))
+        limited = _within(query, span).limit(request.limit + 1 - len(page))
+        rows, was_cut = await sizes.leading_rows(connection, limited, size, descending=request.newest_first)
         page |= {row[0]: from_row(row) for row in rows}
         if len(page) > request.limit:
             page.popitem()
+            return page, next(reversed(page))
+        if was_cut or work.held_bytes >= full_at:
             return page, next(reversed(page))
         if request.words and span and (searched := searched + len(span)) >= _MAX_SEARCHED_BLOCKS * _BLOCK:
             return page, span.start if request.newest_first else span.stop - 1

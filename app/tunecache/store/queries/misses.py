@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from itertools import islice
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Subquery,
+    Table,
     case,
     cast,
     delete,
@@ -25,9 +27,12 @@ from tunecache.core.entries import EntryFilter
 from tunecache.core.keys import Key, parse_version
 from tunecache.core.namespaces import Namespace
 from tunecache.core.statistics import KeyDimensions, Reason
-from tunecache.store.bulk import has_rows, increment_rows, insert_statement, one_of
+from tunecache.store import sizes
+from tunecache.store.bulk import delete_batch, has_rows, increment_rows, insert_statement, is_postgres, one_of
 from tunecache.store.queries.filters import digest_index_conditions, of_namespace
-from tunecache.store.tables import entries, miss_counts, misses
+from tunecache.store.tables import entries, miss_counts, misses, namespaces
+
+_BATCH_RECORDS = 500  # Encoding a larger batch would block the event loop.
 
 _MAX_RELATED_ENTRIES = 50_000  # The limit applies to one batch of keys.
 _COUNTERS = ("times", "tuning_milliseconds")
@@ -120,7 +125,8 @@ async def with_digest(
 
 async def add(connection: AsyncConnection, records: Iterable[MissRecord]) -> None:
     # Sorted, so that overlapping batches lock rows in the same order.
-    if rows := [record._asdict() for record in sorted(records, key=attrgetter("namespace", "digest"))]:
+    remaining = iter(sorted(records, key=attrgetter("namespace", "digest")))
+    while rows := [record._asdict() for record in islice(remaining, _BATCH_RECORDS)]:
         statement, parameters = insert_statement(connection, misses, rows)
         old = misses.c
         new = statement.excluded
@@ -236,9 +242,39 @@ def _counts_in_window(namespace_name: str, entry_filter: EntryFilter, bucket_sec
     return query.group_by(c.digest).subquery()
 
 
-async def namespaces_with_misses(connection: AsyncConnection, *, over: int) -> Sequence[str]:
-    query = select(misses.c.namespace).group_by(misses.c.namespace).having(func.count() > over)
+async def namespaces_with_rows(connection: AsyncConnection, table: Table, *, over: int) -> Sequence[str]:
+    query = select(table.c.namespace).group_by(table.c.namespace).having(func.count() > over)
     return (await connection.execute(query)).scalars().all()
+
+
+async def keep_newest_counts(connection: AsyncConnection, namespace_name: str, limit: int) -> None:
+    c = miss_counts.c
+    starts = select(c.start).where(c.namespace == namespace_name).order_by(c.start.desc())
+    cutoff = (await connection.execute(starts.offset(limit).limit(1))).scalar() or 0
+    while await delete_batch(connection, miss_counts, c.namespace == namespace_name, c.start <= cutoff):
+        pass
+
+
+async def recorded_digests(
+    connection: AsyncConnection, namespace_name: str, digests: Sequence[str]
+) -> dict[str, bool]:
+    """Return those of the digests that have a record, each with whether the record has the key's text."""
+    c = misses.c
+    query = select(c.digest, c.hlo.is_not(None)).where(
+        c.namespace == namespace_name, one_of(connection, c.digest, digests)
+    )
+    return {digest: bool(has_text) for digest, has_text in await connection.execute(query)}
+
+
+async def space_used(connection: AsyncConnection, namespace_name: str | None) -> tuple[int, int]:
+    """Count the records and the bytes of their keys. None means all the namespaces that do not exist."""
+    c = misses.c
+    condition = (
+        c.namespace == namespace_name if namespace_name else c.namespace.not_in(select(namespaces.c.name))
+    )
+    text_bytes = func.sum(sizes.bytes_of(is_postgres(connection), c.hlo))
+    count, size = (await connection.execute(select(func.count(), text_bytes).where(condition))).one()
+    return count, int(size or 0)
 
 
 async def keep_most_missed(

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from sqlalchemy import bindparam, select, update
+from sqlalchemy import bindparam, func, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.namespaces import FIRST_VERSION, Namespace, new_epoch
@@ -30,6 +30,10 @@ def from_row(row: Sequence[Any]) -> Namespace:
 async def find(connection: AsyncConnection, namespace_name: str, *, lock: bool = False) -> Namespace | None:
     row = (await connection.execute(_LOCK if lock else _FIND, {"name": namespace_name})).first()
     return from_row(row) if row else None
+
+
+async def count(connection: AsyncConnection) -> int:
+    return (await connection.execute(select(func.count()).select_from(namespaces))).scalar_one()
 
 
 async def list_all(connection: AsyncConnection) -> list[Namespace]:

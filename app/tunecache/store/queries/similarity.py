@@ -9,9 +9,10 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.entries import Entry
 from tunecache.core.namespaces import Namespace
-from tunecache.store.bulk import has_rows, insert_rows, one_of
+from tunecache.store.bulk import has_rows, insert_rows, is_postgres, one_of
 from tunecache.store.queries.entries import COLUMNS, from_row
 from tunecache.store.queries.filters import has_word, of_namespace
+from tunecache.store.sizes import bytes_of
 from tunecache.store.tables import entries, indexed_up_to, kernels, links, namespaces, signatures
 
 _MAX_FINGERPRINT_LENGTH = 100
@@ -62,12 +63,29 @@ async def save_progress(connection: AsyncConnection, namespace: Namespace, seque
     )
 
 
+async def hlo_lengths(
+    connection: AsyncConnection, namespace: Namespace, span: range, kinds: Collection[str], max_length: int
+) -> list[tuple[int, int]]:
+    """Return the sequence number and the hlo's length of each entry of `kinds` in `span`."""
+    c = entries.c
+    length = bytes_of(is_postgres(connection), c.hlo)
+    query = select(c.sequence, length).where(
+        c.namespace_id == namespace.id,
+        c.sequence.between(span.start, span.stop - 1),
+        c.kind.in_(kinds),
+        length <= max_length,
+    )
+    return [(sequence, size) for sequence, size in await connection.execute(query.order_by(c.sequence))]
+
+
 async def hlos_written(
     connection: AsyncConnection, namespace: Namespace, span: range, kinds: Collection[str], max_length: int
 ) -> Sequence[str]:
     """Return the hlos of the entries of `kinds` that were stored, or were given their keys, during `span`."""
     c = entries.c
-    hlos = select(c.hlo).where(c.kind.in_(kinds), func.length(c.hlo) <= max_length)
+    hlos = select(c.hlo).where(
+        c.kind.in_(kinds), c.hlo.is_not(None), bytes_of(is_postgres(connection), c.hlo) <= max_length
+    )
     stored = hlos.where(c.namespace_id == namespace.id, c.sequence.between(span.start, span.stop - 1))
     supplied = hlos.where(of_namespace(namespace), c.key_sequence.between(span.start, span.stop - 1))
     return (await connection.execute(union(stored, supplied))).scalars().all()

@@ -10,13 +10,17 @@ from sqlalchemy import ARRAY, BigInteger, Executable, bindparam, func, literal, 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.entries import Entry, Provenance, Result
+from tunecache.core.errors import TooLargeError
 from tunecache.core.keys import Key
+from tunecache.core.limits import MIB
 from tunecache.core.namespaces import Namespace
+from tunecache.store import sizes
 from tunecache.store.bulk import as_arrays, insert_rows, is_postgres, one_of_parameter, unnested
 from tunecache.store.queries import filters, namespaces
 from tunecache.store.tables import entries, toolchain_keys
 
 _BATCH_DIGESTS = 5000
+_MAX_WINNER_BYTES = 256 * MIB  # A result is stored in two encodings, so this fits any request of 128 MiB.
 _BATCH_REMOVALS = 1000
 
 
@@ -33,7 +37,8 @@ class Winner:
 @cache
 def _winners_query(postgres: bool) -> Executable:
     c = entries.c
-    return select(c.digest, c.sequence, c.kind, c.device.is_not(None), c.result_text, c.result_binary).where(
+    results = sizes.results_within(postgres, bindparam("allowed_bytes", type_=BigInteger))
+    return select(c.digest, c.sequence, c.kind, c.device.is_not(None), *results).where(
         c.generation == bindparam("generation"),
         c.invalidated_at.is_(None),
         one_of_parameter(postgres, c.digest, "digests"),
@@ -45,10 +50,24 @@ async def find_winners(
 ) -> dict[str, Winner]:
     query = _winners_query(is_postgres(connection))
     winners = {}
+    allowed_bytes = _MAX_WINNER_BYTES
     for start in range(0, len(digests), _BATCH_DIGESTS):
-        parameters = {"generation": namespace.generation, "digests": digests[start : start + _BATCH_DIGESTS]}
-        for digest, sequence, kind, has_key, text, binary in await connection.execute(query, parameters):
+        parameters = {
+            "generation": namespace.generation,
+            "digests": digests[start : start + _BATCH_DIGESTS],
+            "allowed_bytes": allowed_bytes,
+        }
+        size = 0
+        for digest, sequence, kind, has_key, size, text, binary in await connection.execute(
+            query, parameters
+        ):
+            if size > allowed_bytes:
+                raise TooLargeError(
+                    f"the results that these keys already have are over {_MAX_WINNER_BYTES // MIB} MiB. "
+                    "Send fewer entries at a time."
+                )
             winners[digest] = Winner(sequence, kind, has_key, Result(text, binary))
+        allowed_bytes -= size
     return winners
 
 

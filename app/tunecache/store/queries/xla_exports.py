@@ -27,18 +27,18 @@ async def count_fingerprint_targets(connection: AsyncConnection, condition: Colu
 
 
 def classic_directory_rows(
-    connection: AsyncConnection, condition: ColumnElement[bool]
+    connection: AsyncConnection, condition: ColumnElement[bool], batch_rows: int
 ) -> AsyncGenerator[Sequence[tuple[str, str]]]:
     """Stream (digest, result), oldest first. A classic directory needs no keys, which are most of a row."""
     query = select(entries.c.digest, entries.c.result_text).where(condition)
-    return stream(connection, query.order_by(entries.c.sequence))
+    return stream(connection, query.order_by(entries.c.sequence), batch_rows)
 
 
 def classic_file_rows(
-    connection: AsyncConnection, condition: ColumnElement[bool], *, as_text: bool
+    connection: AsyncConnection, condition: ColumnElement[bool], batch_rows: int, *, as_text: bool
 ) -> AsyncGenerator[Sequence[KeyAndResult]]:
     """Stream keys and results, oldest first."""
-    return stream(connection, _keys_and_results(condition, as_text).order_by(entries.c.sequence))
+    return stream(connection, _keys_and_results(condition, as_text).order_by(entries.c.sequence), batch_rows)
 
 
 def fingerprint_rows(
@@ -46,13 +46,14 @@ def fingerprint_rows(
     condition: ColumnElement[bool],
     toolchain: str | None,
     as_of: int | None,
+    batch_rows: int,
     *,
     as_text: bool,
 ) -> AsyncGenerator[Sequence[KeyAndResult]]:
     """Stream the variants of each target together: first those that `toolchain` uses, then newest first."""
     preferred = [filters.used_by(toolchain, as_of).desc()] if toolchain else []
     order = (entries.c.device, entries.c.hlo, *preferred, entries.c.sequence.desc())
-    return stream(connection, _keys_and_results(condition, as_text).order_by(*order))
+    return stream(connection, _keys_and_results(condition, as_text).order_by(*order), batch_rows)
 
 
 def _result_column(as_text: bool) -> ColumnElement[Any]:

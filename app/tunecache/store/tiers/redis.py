@@ -15,7 +15,16 @@ from typing import Any
 from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import RedisClusterException, RedisError
+from redis.exceptions import (
+    NoPermissionError,
+    ReadOnlyError,
+    RedisClusterException,
+    RedisError,
+    ResponseError,
+)
+
+from tunecache.core.work import current_work
+from tunecache.store.tiers import redis_url
 
 _TIMEOUT_SECONDS = 0.25
 # Redis is skipped for this long after a failure, so that an outage does not slow every request.
@@ -33,17 +42,21 @@ class RedisTier:
     """A best-effort cache of bytes by scope and digest, on one Redis server or a Redis Cluster."""
 
     def __init__(self, url: str) -> None:
-        self._url = url
+        self._url, credentials = redis_url.parse(url)
         self._options: dict[str, Any] = {
+            **credentials,
             "socket_timeout": _TIMEOUT_SECONDS,
             "socket_connect_timeout": _TIMEOUT_SECONDS,
             "retry": Retry(NoBackoff(), 0),
         }
-        pool = BlockingConnectionPool.from_url(url, max_connections=32, timeout=None, **self._options)
+        pool = BlockingConnectionPool.from_url(self._url, max_connections=32, timeout=None, **self._options)
         self._node = Redis.from_pool(pool)
         self._client: Redis | RedisCluster | None = None
         self._skip_until = 0.0
         self._failing = False
+        self._skip_writes_until = 0.0
+        self._refusing_writes = False
+        self._may_run_scripts = True
         self._pending_writes: set[asyncio.Task[None]] = set()
 
     async def close(self) -> None:
@@ -55,23 +68,27 @@ class RedisTier:
 
     async def is_up(self) -> bool:
         async with self._handle_failures():
-            await (await self._connected()).exists("tunecache")
+            await (await self._connected()).mget(["tunecache:probe"])
             return True
         return False
 
     async def get(self, scope: str, digests: Iterable[str]) -> dict[str, bytes]:
         hits = {}
         for batch in self._batches(scope, digests):
+            size = 0
             async with self._handle_failures():
                 values = await (await self._connected()).mget(list(batch))
                 for (redis_key, digest), value in zip(batch.items(), values, strict=True):
                     if isinstance(value, bytes) and value[:4] == _checksum(redis_key, value[4:]):
                         hits[digest] = value[4:]
+                        size += len(value)
+            current_work.get().hold(2 * size)
         return hits
 
     def put_later(self, scope: str, by_digest: Mapping[str, bytes]) -> None:
         """Store the values in the background, or drop them if too many writes are already pending."""
-        if by_digest and len(self._pending_writes) < _MAX_PENDING_WRITES:
+        has_room = len(self._pending_writes) < _MAX_PENDING_WRITES
+        if by_digest and has_room and time.monotonic() >= self._skip_writes_until:
             task = asyncio.create_task(self._put(scope, by_digest))
             self._pending_writes.add(task)
             task.add_done_callback(self._pending_writes.discard)
@@ -83,7 +100,40 @@ class RedisTier:
                 for redis_key, digest in batch.items()
             ]
             async with self._handle_failures():
-                await (await self._connected()).eval(_SET_ALL, len(batch), *batch, _TTL_SECONDS, *values)
+                client = await self._connected()
+                try:
+                    await self._set_all(client, list(batch), values)
+                except ResponseError as error:
+                    await self._pause_writes(error)
+                    return
+                self._refusing_writes = False
+
+    async def _set_all(self, client: Redis | RedisCluster, keys: list[str], values: list[bytes]) -> None:
+        """Use a script if that is allowed, since a pipeline costs this process several times as much."""
+        if self._may_run_scripts:
+            try:
+                await client.eval(_SET_ALL, len(keys), *keys, _TTL_SECONDS, *values)
+            except ResponseError as error:
+                if not (isinstance(error, NoPermissionError) or "unknown command" in str(error)):
+                    raise
+                self._may_run_scripts = False
+            else:
+                return
+        pipeline = client.pipeline(transaction=False)
+        for key, value in zip(keys, values, strict=True):
+            pipeline.set(key, value, ex=_TTL_SECONDS)
+        for reply in await pipeline.execute(raise_on_error=False):  # Its own error would quote a value.
+            if isinstance(reply, Exception):
+                raise reply
+
+    async def _pause_writes(self, error: ResponseError) -> None:
+        """Keep reading from a Redis that refuses writes, as one does when it is full and may not evict."""
+        self._skip_writes_until = time.monotonic() + _BACKOFF_SECONDS
+        if not self._refusing_writes:
+            log.warning("Redis refuses writes, so it serves only what it has: %s", _describe(error))
+        self._refusing_writes = True
+        if isinstance(error, ReadOnlyError):  # After a failover, the name leads to the new primary.
+            await self._node.connection_pool.disconnect(inuse_connections=False)
 
     def _batches(self, scope: str, digests: Iterable[str]) -> Iterator[dict[str, str]]:
         """Yield dicts from Redis key to digest, each within one cluster slot. Stop after a failure."""
@@ -99,7 +149,11 @@ class RedisTier:
 
     async def _connected(self) -> Redis | RedisCluster:
         if self._client is None:
-            clustered = (await self._node.info("cluster")).get("cluster_enabled")
+            try:
+                # INFO would say so too, but it is among the dangerous commands that ACLs often forbid.
+                clustered = bool(await self._node.cluster("SLOTS"))
+            except ResponseError:
+                clustered = False
             self._client = self._client or (
                 RedisCluster.from_url(self._url, **self._options) if clustered else self._node
             )
@@ -113,12 +167,17 @@ class RedisTier:
         except _FAILURES as error:
             self._skip_until = time.monotonic() + _BACKOFF_SECONDS
             if not self._failing:
-                log.warning("Redis is unavailable, and is skipped until it recovers: %r", error)
+                log.warning("Redis is unavailable, and is skipped until it recovers: %s", _describe(error))
             self._failing = True
         else:
             if self._failing:
                 log.info("Redis is available again.")
             self._failing = False
+
+
+def _describe(error: Exception) -> str:
+    """Leave out the arguments that Redis quotes for an unknown command, since HELLO's hold the password."""
+    return f"{type(error).__name__}: {str(error).partition(', with args')[0]}"
 
 
 def _checksum(redis_key: str, value: bytes) -> bytes:

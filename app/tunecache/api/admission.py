@@ -1,0 +1,61 @@
+"""Gives an authenticated request its share of the server, by its token and its class of work."""
+
+from fastapi import Request
+
+from tunecache.core.fair_share import Shares
+from tunecache.core.tokens import ANONYMOUS, Token
+from tunecache.core.work import WorkClass, current_work
+from tunecache.service.settings import Settings
+
+# A route that is not listed here is a query, so that a new route cannot hold up builds by accident.
+CLASS_OF_ROUTE: dict[str, WorkClass] = {
+    "export_file": "exports",
+    "lookup": "builds",
+    "get_entry": "builds",
+    "write_entries": "builds",
+    "release": "builds",
+    "list_changes": "builds",
+    "pin_snapshot": "builds",
+    "report_usage": "builds",
+    "report_job": "builds",
+    "get_namespace": "builds",
+    "get_limits": "builds",
+    "bump": "builds",
+    "invalidate": "builds",
+    "promote": "builds",
+    "undo": "builds",
+    "create_token": "builds",
+    "revoke_token": "builds",
+}
+
+
+class Admission:
+    """The requests and the memory that one process can give out."""
+
+    def __init__(self, settings: Settings) -> None:
+        others = max(settings.max_requests // 2, 1)
+        self._requests: dict[WorkClass, Shares] = {
+            "builds": Shares(settings.max_requests),
+            "queries": Shares(others),
+            "exports": Shares(others),
+        }
+        self._memory = Shares(2 * settings.max_body_bytes)
+
+    def admit(self, route: str, token: Token) -> None:
+        """Admit the current request, or raise UnavailableError at once."""
+        work_class = CLASS_OF_ROUTE.get(route, "queries")
+        caller = None if token is ANONYMOUS else token.name
+        current_work.get().admit(work_class, caller, self._requests[work_class], self._memory)
+
+
+def admit(request: Request, token: Token) -> None:
+    request.app.state.admission.admit(request.scope["endpoint"].__name__, token)
+    if request.method == "GET":
+        watch_for_disconnect(request)
+
+
+def watch_for_disconnect(request: Request) -> None:
+    """Let a query or an export stop when its caller has gone. The request's body must have been read."""
+    work = current_work.get()
+    if work.work_class in ("queries", "exports"):
+        work.is_abandoned = request.is_disconnected
