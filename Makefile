@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2
 
-.PHONY: install serve test test-unit test-xla test-frameworks test-packaging test-gpu bench faults lint constraints
+.PHONY: install serve test test-cluster test-unit test-xla test-frameworks test-packaging test-gpu bench faults lint constraints
 
 install: .venv/.installed
 
@@ -11,7 +11,12 @@ serve: .venv/.installed
 
 test: .venv/.installed-dev
 	scripts/install-test-servers
-	$(PYTEST) $(ARGS)
+	$(PYTEST) --ignore tests/integration/cluster $(ARGS)
+
+# These tests start several replicas, and break them or their stores.
+test-cluster: .venv/.installed-dev
+	scripts/install-test-servers
+	$(PYTEST) tests/integration/cluster $(ARGS)
 
 # These tests need no server or system package.
 test-unit: .venv/.installed-dev

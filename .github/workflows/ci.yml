@@ -41,6 +41,16 @@ jobs:
       - name: Run make test as root
         run: sudo env PATH="$PATH" CI=true JAX_PLATFORMS=cpu make test
 
+  cluster:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.11"
+      - run: make test-cluster
+
   packaging:
     runs-on: ubuntu-24.04
     timeout-minutes: 30

@@ -184,7 +184,7 @@ def doubling_modules(neighbour):
     """6 calls of `/v1/keys` whose computations double at each level"""
     yield
     # The smaller module stays just below the limit on a key's text, so all of that text is hashed.
-    bodies = itertools.cycle([{"module": doubling_module(levels)} for levels in (20, 13)])
+    bodies = itertools.cycle([{"module": doubling_module(levels)} for levels in (20, 11)])
     neighbour.repeat(lambda: neighbour.call("POST", "/v1/keys", next(bodies)), callers=6)
 
 

@@ -196,5 +196,6 @@ def _parse_url(url: str) -> httpx.URL:
     except (httpx.InvalidURL, UnicodeError):
         pass
     raise InvalidInputError(
-        "the server's URL (TUNECACHE_URL) must have the form http://HOST:PORT or https://HOST."
+        "the server's URL (TUNECACHE_URL) must have the form http://HOST:PORT or https://HOST. "
+        "Percent-encode a password in it."
     )

@@ -43,6 +43,9 @@ def is_usable_address(url: httpx.URL) -> bool:
         url.raw_host.decode().encode("idna")
     except UnicodeError:
         return False
+    # An unencoded /, ? or # in a password ends the host early, and messages would show the rest.
+    if b"@" in url.raw_path or "@" in url.fragment:
+        return False
     return bool(url.host) and 0 <= (url.port or 0) < 65536
 
 

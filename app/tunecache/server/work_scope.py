@@ -1,5 +1,7 @@
 """Keeps a request's share of the server until its caller has read the response, and then gives it back."""
 
+import asyncio
+
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tunecache.core.work import Work, current_work
@@ -13,13 +15,14 @@ def with_work_scope(inner: ASGIApp) -> ASGIApp:
             return await inner(scope, receive, send)
 
         async def send_in_slices(message: Message) -> None:
-            """Wait for the caller to read, since one large write would stay in the socket's buffer unpaid."""
+            """Wait for the caller to read, since one large write would stay in memory after the request."""
             body = message.get("body", b"")
             if len(body) <= _SLICE_BYTES:
                 return await send(message)
             for start in range(0, len(body), _SLICE_BYTES):
                 has_more = message.get("more_body", False) or start + _SLICE_BYTES < len(body)
                 await send({**message, "body": body[start : start + _SLICE_BYTES], "more_body": has_more})
+                await asyncio.sleep(0)  # Sending to a fast reader never waits, and others need a turn.
             return None
 
         work = Work("unauthenticated")

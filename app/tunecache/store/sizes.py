@@ -16,7 +16,7 @@ from tunecache.core.work import current_work
 from tunecache.store.bulk import is_postgres
 from tunecache.store.tables import conflicts, entries
 
-BATCH_BYTES = 4 * MIB
+BATCH_BYTES = MIB
 
 
 def bytes_of(postgres: bool, *columns: ColumnElement[Any]) -> ColumnElement[int]:

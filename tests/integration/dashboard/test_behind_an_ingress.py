@@ -88,7 +88,7 @@ def test_every_link_and_file_stays_below_the_prefix(ingress):
             found = page.eval_on_selector_all("[href], [src], form", addresses)
             assert [link for link in found if not link.startswith(url)] == []
             for link in page.eval_on_selector_all("a[href]", addresses):
-                if (path := link.partition("?")[0]) not in seen and ns.name in link:
+                if (path := link.partition("?")[0]) not in seen and ns.name in link and "#" not in link:
                     seen.add(path)
                     waiting.append(link)
         assert len(seen) >= 14

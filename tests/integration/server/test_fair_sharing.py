@@ -88,19 +88,19 @@ def test_large_results_are_paged_or_refused_but_never_read_whole(small):
     assert ns.results(*stored[:2], *stored[:2] * 10) == [stored[0]["result"]] * 22
 
     first_page = ns.get("entries", limit=1000)
-    assert len(first_page["entries"]) == 5
+    assert len(first_page["entries"]) == 2
     assert len(ns.cli_json("ls", "--limit", 100)["entries"]) == 20
     assert ns.export(format="jsonl")[0].count(b"\n") == 20
 
 
 def test_changes_of_large_results_come_in_several_pages(small):
     ns = small.namespace()
-    for number in range(12):
+    for number in range(5):
         ns.write(entry(number, result=f'other {{ name: "{"a" * 450_000}" }}'))
     pages = [ns.get("changes")]
     while pages[-1]["more"]:
         pages.append(ns.get("changes", cursor=pages[-1]["cursor"]))
-    assert [len(page["results"]) for page in pages] == [5, 5, 2]
+    assert [len(page["results"]) for page in pages] == [2, 2, 1]
 
 
 def test_explanation_stops_when_its_caller_has_gone(small):

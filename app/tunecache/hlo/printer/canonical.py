@@ -74,7 +74,8 @@ class _Printer:
     def body(self, computation: Computation, indent: str) -> str:
         """Print a computation. Reusing its text makes calls that double at each level fail quickly."""
         if (computation, indent) in self._bodies:
-            return self._count(self._bodies[computation, indent])
+            # No real kernel has as much repeated text as a whole key may have.
+            return self._count(self._bodies[computation, indent], weight=8)
         text = self._bodies[computation, indent] = self._print_body(computation, indent)
         return text
 
@@ -127,12 +128,12 @@ class _Printer:
         _check_layouts(shape)
         return self._count(shape_text(shape))
 
-    def _count(self, text: str) -> str:
+    def _count(self, text: str, weight: int = 1) -> str:
         """Count `text` against the size limit, and return it.
 
         A computation is printed again for each call, so a short module could produce a text of any length.
         """
-        self._size += len(text)
+        self._size += weight * len(text)
         if self._size > 8 * self._limits.max_item_bytes:
             raise UncertainTextError("the text is far longer than a key may be.")
         return text
