@@ -3,9 +3,13 @@
 from fastapi import Request
 
 from tunecache.core.fair_share import Shares
+from tunecache.core.limits import MIB
 from tunecache.core.tokens import ANONYMOUS, Token
 from tunecache.core.work import WorkClass, current_work
 from tunecache.service.settings import Settings
+
+_REVOCATIONS = 64
+_MIN_MEMORY_BYTES = 16 * MIB  # Responses need room, however small bodies must be.
 
 # A route that is not listed here is a query, so that a new route cannot hold up builds by accident.
 CLASS_OF_ROUTE: dict[str, WorkClass] = {
@@ -23,7 +27,9 @@ CLASS_OF_ROUTE: dict[str, WorkClass] = {
     "bump": "builds",
     "invalidate": "builds",
     "promote": "builds",
+    "promote_form": "builds",
     "undo": "builds",
+    "undo_form": "builds",
     "create_token": "builds",
     "revoke_token": "builds",
 }
@@ -39,13 +45,16 @@ class Admission:
             "queries": Shares(others),
             "exports": Shares(others),
         }
-        self._memory = Shares(2 * settings.max_body_bytes)
+        self._revocations = Shares(_REVOCATIONS)
+        self._memory = Shares(max(2 * settings.max_body_bytes, _MIN_MEMORY_BYTES))
 
     def admit(self, route: str, token: Token) -> None:
         """Admit the current request, or raise UnavailableError at once."""
         work_class = CLASS_OF_ROUTE.get(route, "queries")
         caller = None if token is ANONYMOUS else token.name
-        current_work.get().admit(work_class, caller, self._requests[work_class], self._memory)
+        # An operator must be able to revoke the tokens that have filled the server.
+        requests = self._revocations if route == "revoke_token" else self._requests[work_class]
+        current_work.get().admit(work_class, caller, requests, self._memory)
 
 
 def admit(request: Request, token: Token) -> None:

@@ -42,7 +42,7 @@ class Work:
     def admit(self, work_class: WorkClass, caller: Caller, requests: Shares, memory: Shares) -> None:
         """Take one of `requests` for an authenticated caller, or refuse the work."""
         if not requests.take(caller):
-            what = f"{requests.total:,} requests of this class (TUNECACHE_MAX_REQUESTS)"
+            what = f"{requests.total:,} requests for {work_class} (see TUNECACHE_MAX_REQUESTS)"
             raise _refusal(caller, what, is_full=not requests.free)
         self.work_class = work_class
         self.caller = caller
@@ -61,7 +61,7 @@ class Work:
                     f"this request needs more than the {largest / MIB:,.0f} MiB of memory that one request "
                     "may use (see TUNECACHE_MAX_BODY_BYTES). Ask for fewer keys at a time."
                 )
-            what = f"{self.memory.total / MIB:,.0f} MiB for requests (twice TUNECACHE_MAX_BODY_BYTES)"
+            what = f"{self.memory.total / MIB:,.0f} MiB for requests (see TUNECACHE_MAX_BODY_BYTES)"
             raise _refusal(self.caller, what, is_full=amount > self.memory.free)
         self.held_bytes = held
 

@@ -5,8 +5,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 def without_prefix(inner: ASGIApp, prefix: str) -> ASGIApp:
     async def handle(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and f"{scope['path']}/".startswith(f"{prefix}/"):
-            scope["path"] = scope["path"].removeprefix(prefix) or "/"
+        if scope["type"] == "http":
+            path = scope["path"]
+            if f"{path}/".startswith(f"{prefix}/"):
+                path = path.removeprefix(prefix)
+            # The router would answer a final slash with a redirect that leaves the prefix.
+            scope["path"] = path.rstrip("/") or "/"
         await inner(scope, receive, send)
 
     return handle

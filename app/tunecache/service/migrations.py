@@ -19,8 +19,9 @@ async def migrate(settings: Settings, *, after_restore: bool = False) -> str:
             await start_new_epochs(database)
     except (UnavailableError, ValueError, DBAPIError) as error:
         cause = outages.driver_error(error) if isinstance(error, DBAPIError) else error.__cause__ or error
+        reason = str(cause).rstrip(".") or "no response"
         raise UnavailableError(
-            f"cannot use the {description}: {str(cause) or 'no response'}. Check TUNECACHE_DATABASE_URL."
+            f"cannot use the {description}: {reason}. Check TUNECACHE_DATABASE_URL."
         ) from None
     finally:
         await database.close()

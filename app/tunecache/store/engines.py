@@ -19,7 +19,7 @@ def locate(url: str) -> Path | PostgresAddress:
         try:
             return PostgresAddress(url)
         except ValueError as error:
-            raise InvalidInputError(f"TUNECACHE_DATABASE_URL {error}.") from None
+            raise InvalidInputError(f"TUNECACHE_DATABASE_URL: {error}.") from None
     path = url.removeprefix("sqlite:///")
     if path in (url, "", ":memory:"):
         raise InvalidInputError(

@@ -17,12 +17,14 @@ FAILURES = (
     OSError,
 )
 READ_ONLY = "25006"
+_NO_PRIMARY = "no primary"
 
 # These SQLSTATE classes and SQLite results mean that the statement is wrong, and not that the server is down.
 _MISTAKES = ("22", "23", "42", "54", "P0", "SQLITE_ERROR", "SQLITE_CONSTRAINT", "SQLITE_MISMATCH")
 # The caller is told this much. The driver's own message may name hosts and roles, so only the log has it.
 _REASONS = {
     READ_ONLY: "it is read-only",
+    _NO_PRIMARY: "it is read-only",
     "53100": "its disk is full",
     "53200": "it is out of memory",
     "53300": "it has too many connections",
@@ -30,6 +32,12 @@ _REASONS = {
     "SQLITE_FULL": "its disk is full",
     "SQLITE_READONLY": "it is read-only",
 }
+
+
+class NoPrimaryError(ConnectionError):
+    """The hosts that answered are all read-only."""
+
+    sqlstate = _NO_PRIMARY
 
 
 def driver_error(error: BaseException) -> BaseException:

@@ -5,12 +5,14 @@ here. See "Parameter Key Words" in libpq's documentation.
 """
 
 import ssl
+from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 import asyncpg
 
 from tunecache.store import urls
+from tunecache.store.outages import NoPrimaryError
 
 _CONNECT_SECONDS = 3
 
@@ -82,10 +84,10 @@ class PostgresAddress:
         _remove_unenforceable(options)
         _translate_tls(options)
         if options.pop("target_session_attrs", "any") not in ("any", "primary", "read-write"):
-            raise ValueError("has a target_session_attrs that selects a standby, but tunecache writes")
+            raise ValueError("it has a target_session_attrs that selects a standby, but tunecache writes")
         timeout = options.pop("connect_timeout", "0")
         if not timeout.isdecimal():
-            raise ValueError("has a connect_timeout that is not a whole number of seconds")
+            raise ValueError("it has a connect_timeout that is not a whole number of seconds")
         self._timeout = int(timeout) or _CONNECT_SECONDS
         self._arguments: dict[str, Any] = {
             "user": parsed.user,
@@ -94,12 +96,15 @@ class PostgresAddress:
             "target_session_attrs": "read-write",
         }
         self.database = unquote(parsed.path[1:] or options.get("dbname", ""))
+        file_options = options.keys() & {"sslrootcert", "sslcert", "sslkey", "sslcrl"}
+        self._files = [Path(unquote(options[name])) for name in sorted(file_options)]
         hosts = _take_hosts(parsed.hosts, options)
         self._dsns = [parsed._replace(hosts=host, options=options).without_credentials() for host in hosts]
 
     async def connect(self, **arguments: Any) -> Any:
         """Try each host for its own timeout. asyncpg would spend the whole timeout on a silent first host."""
-        errors: list[Exception] = []
+        problems = []
+        is_read_only = False
         for dsn in tuple(self._dsns):
             try:
                 connection = await asyncpg.connect(
@@ -108,23 +113,29 @@ class PostgresAddress:
                     **self._arguments,
                     **arguments,
                 )
-            except asyncpg.TargetServerAttributeNotMatched:
-                errors.append(ConnectionError("the server is read-only"))
-            except TimeoutError:
-                errors.append(ConnectionError(f"no connection within {self._timeout} s"))
-            except (OSError, asyncpg.CannotConnectNowError) as error:
-                errors.append(error)
+            except (OSError, asyncpg.CannotConnectNowError, asyncpg.TargetServerAttributeNotMatched) as error:
+                is_read_only |= isinstance(error, asyncpg.TargetServerAttributeNotMatched)
+                problems.append(f"{urlsplit(dsn).netloc or 'the default host'}: {self._describe(error)}")
             else:
                 self._dsns.sort(key=dsn.__ne__)  # The next connection tries this host first.
                 return connection
-        raise errors[0] if len(errors) == 1 else ConnectionError("; ".join(map(str, errors)))
+        raise (NoPrimaryError if is_read_only else ConnectionError)("; ".join(problems))
+
+    def _describe(self, error: Exception) -> str:
+        if isinstance(error, asyncpg.TargetServerAttributeNotMatched):
+            return "it is read-only"
+        if isinstance(error, TimeoutError):
+            return f"no connection within {self._timeout} s"
+        if isinstance(error, FileNotFoundError):  # OpenSSL does not say which file is missing.
+            return next((f"{path} does not exist" for path in self._files if not path.exists()), str(error))
+        return str(error)
 
 
 def _remove_unenforceable(options: dict[str, str]) -> None:
     for name, (undemanding, advice) in _UNENFORCEABLE.items():
         if name in options and options.pop(name) not in undemanding:
             raise ValueError(
-                f"has the option {name}, which the driver cannot enforce. Remove it, and {advice}"
+                f"it has the option {name}, which the driver cannot enforce. Remove it, and {advice}"
             )
 
 
@@ -134,9 +145,9 @@ def _translate_tls(options: dict[str, str]) -> None:
     if options.get("sslrootcert") == "system":
         # Anyone can get a certificate from a public authority, so libpq insists on checking the name too.
         if options.setdefault("sslmode", "verify-full") != "verify-full":
-            raise ValueError("has sslrootcert=system, which needs sslmode=verify-full")
+            raise ValueError("it has sslrootcert=system, which needs sslmode=verify-full")
         if not (bundle := ssl.get_default_verify_paths().cafile):
-            raise ValueError("has sslrootcert=system, but OpenSSL has no bundle here. Set SSL_CERT_FILE")
+            raise ValueError("it has sslrootcert=system, but OpenSSL has no bundle here. Set SSL_CERT_FILE")
         options["sslrootcert"] = quote(bundle)
 
 
@@ -148,8 +159,8 @@ def _take_hosts(in_authority: str, options: dict[str, str]) -> list[str]:
     if given["hostaddr"]:
         if options.get("sslmode") == "verify-full":
             raise ValueError(
-                "has the option hostaddr, with which the driver cannot check the host's name. Remove it, and "
-                "put the address in /etc/hosts"
+                "it has the option hostaddr, with which the driver cannot check the host's name. "
+                "Remove it, and put the address in /etc/hosts"
             )
         names = list(map(_bracketed, given["hostaddr"].split(",")))
     if given["port"] and not any(ports):
@@ -157,7 +168,7 @@ def _take_hosts(in_authority: str, options: dict[str, str]) -> list[str]:
     if len(ports) == 1:
         ports *= len(names)
     if len(ports) != len(names) or not all(port.isdecimal() for port in ports if port):
-        raise ValueError("must have one port, or one for each host")
+        raise ValueError("it must have one port, or one for each host")
     if names == [""]:  # The driver then uses PGHOST or the local socket.
         options.update({"port": ports[0]} if ports[0] else {})
         return [""]

@@ -9,7 +9,7 @@ _HOST = r"(?:\[[^\]]+\]|[^:,\[\]#]*)(?::\d{0,5})?"
 _HOSTS = re.compile(rf"{_HOST}(?:,{_HOST})*")
 _OPTION = re.compile(r"[\w.]+=[^&]*")
 _MALFORMED = (
-    "is not a valid URL. If the password has special characters, percent-encode them, such as %2F for a "
+    "the URL is not valid. If the password has special characters, percent-encode them, such as %2F for a "
     "slash. Write any other @ as %40"
 )
 
@@ -25,7 +25,7 @@ class ConnectionUrl(NamedTuple):
     options: dict[str, str]
 
     def without_credentials(self) -> str:
-        query = "&".join(f"{name}={value}" for name, value in self.options.items())
+        query = "&".join(f"{name}={value}" for name, value in self.options.items()).replace("#", "%23")
         return f"{self.scheme}://{self.hosts}{self.path}{query and '?'}{query}"
 
 
@@ -44,6 +44,8 @@ def parse(url: str, option_names: Collection[str]) -> ConnectionUrl:
     if any("@" in value for name, value in options.items() if not re.search("user|pass|name", name)):
         raise ValueError(_MALFORMED)
     user, _, password = credentials.partition(":")
+    in_query = options.pop("password", "")  # The drivers would read a + in it as a space.
+    password = password or in_query
     return ConnectionUrl(
         scheme, unquote(user) or None, unquote(password) or None, hosts, slash + path, options
     )

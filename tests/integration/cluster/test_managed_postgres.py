@@ -85,6 +85,11 @@ def test_security_option_that_cannot_be_enforced_is_refused_by_name(hosted, opti
         query(f"{hosted.url()}?{options}", "SELECT 1")
 
 
+def test_missing_certificate_file_is_named(hosted):
+    with pytest.raises(ConnectionError, match=r"/absent\.pem does not exist"):
+        query(f"{hosted.url()}?sslmode=verify-ca&sslrootcert=/absent.pem", "SELECT 1")
+
+
 def test_silent_first_host_does_not_hide_the_second(postgres):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         hosts = f"127.0.0.1:{silent.getsockname()[1]},127.0.0.1:{postgres.port}"
@@ -102,6 +107,7 @@ def test_replica_is_unready_while_its_connections_are_read_only_and_then_recover
         ns.write(entry("a"))
         postgres.configure("default_transaction_read_only", "on")
         wait_until(lambda: not server.is_ready(), "the replica to notice")
+        assert "read-only" in server.http.get("/readyz").json()["detail"]
         ns.write(entry("b"), status=503)
         # A node that takes no writes may be behind, so it is not even asked for a miss.
         ns.post("lookup", 503, keys=[{"digest": "m" * 43}])

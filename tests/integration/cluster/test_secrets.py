@@ -65,14 +65,16 @@ def test_wrong_database_password_is_never_shown(guarded_postgres, monkeypatch, p
 @reusing_fixtures
 @given(password=secrets)
 def test_right_database_password_works_encoded_and_mostly_as_it_is(guarded_postgres, password):
-    async def connect(written):
-        url = f"postgresql://app:{written}@127.0.0.1:{guarded_postgres.port}/postgres"
+    async def connect(written, query=""):
+        url = f"postgresql://app:{written}@127.0.0.1:{guarded_postgres.port}/postgres{query}"
         await (await engines.locate(url).connect()).close()
 
     sql(guarded_postgres.url(), f"ALTER ROLE app PASSWORD $quote${password}$quote$")
     asyncio.run(connect(quote(password, safe="")))
     if not {"/", "%"} & set(password):
         asyncio.run(connect(password))
+    if not {"&", "%"} & set(password):
+        asyncio.run(connect("", f"?password={password}"))
     sql(guarded_postgres.url(), "ALTER ROLE app PASSWORD 'another'")
 
 

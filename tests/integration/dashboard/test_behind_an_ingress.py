@@ -93,6 +93,7 @@ def test_every_link_and_file_stays_below_the_prefix(ingress):
                     waiting.append(link)
         assert len(seen) >= 14
 
+        assert page.goto("jobs/").url == f"{url}jobs/"
         page.goto("docs")
         expect(page.locator(".servers option")).to_have_text(PREFIX)
         page.goto("")

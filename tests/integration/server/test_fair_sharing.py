@@ -11,6 +11,8 @@ from tests.faults import noise
 from tests.support.processes import sql, wait_until
 from tests.support.samples import entry, gemm
 from tests.support.server import Server, bearer
+from tunecache.api.admission import CLASS_OF_ROUTE
+from tunecache.dashboard import audit, conflicts
 
 MIB = 1 << 20
 
@@ -65,6 +67,19 @@ def test_token_past_its_share_of_the_requests_is_refused_and_no_other_is(small):
         assert "its share of the server's 8 requests" in refusal and "TUNECACHE_MAX_REQUESTS" in refusal
         assert_serves_another_tenant(small)
     wait_until(lambda: neighbour.call("POST", path, {"keys": []}, token=neighbour.reader) == 200, "the share")
+
+
+def test_token_can_be_revoked_on_a_full_server(small):
+    neighbour, path = noise.Neighbour(small), f"{noise.NAMESPACE}/lookup"
+    tokens = [small.new_token("read") for _ in range(9)]
+    with ExitStack() as stack:
+        held = [
+            stack.enter_context(neighbour.open("POST", path, token=token["token"], missing_bytes=1))
+            for token in tokens
+        ]
+        assert "the server is overloaded" in first_refusal(held)
+        small.http.post(f"/v1/tokens/{tokens[0]['name']}/revoke").raise_for_status()
+    wait_until(lambda: small.http.get("/v1/limits").is_success, "the requests to end")
 
 
 @pytest.mark.parametrize(
@@ -182,3 +197,9 @@ def test_metrics_stay_small_and_whole_up_to_the_limit_on_namespaces():
         assert (server.metric("writes_total"), server.metric("hits_total")) == (130, 1)
         assert "TUNECACHE_MAX_NAMESPACES" in server.namespace("more").write(entry("a"), status=507)["detail"]
         server.namespace("more").post("links", 507, model="m", kernels=[])
+
+
+def test_every_route_that_has_a_class_exists(small):
+    paths = small.http.get("/openapi.json").json()["paths"].values()
+    routes = {operation["operationId"] for methods in paths for operation in methods.values()}
+    assert CLASS_OF_ROUTE.keys() - routes == {audit.undo_form.__name__, conflicts.promote_form.__name__}

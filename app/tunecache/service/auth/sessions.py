@@ -21,7 +21,7 @@ class SessionService:
         self._database = database
         self._authenticator = authenticator
         self._rate_limiter = rate_limiter
-        self._sign_ins = RateLimiter(1, "sign-ins", burst_seconds=300)  # Each one stores a row.
+        self._sign_ins = RateLimiter(1, "sign-in a second", burst_seconds=300)  # Each one stores a row.
 
     async def sign_in(self, secret: bytes) -> str:
         """Check a token's secret, and return the id of a new session."""

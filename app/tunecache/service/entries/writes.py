@@ -48,6 +48,9 @@ class WriteService:
 
     async def store(self, namespace_name: str, write: Write) -> WriteReceipt:
         """Store each result unless its key already has a winner. Return the winners after the commit."""
+        work = current_work.get()
+        await work.stop_if_abandoned()
+        work.is_abandoned = None  # A write that has begun is finished and counted.
         if not self._coherence.cached_namespace(namespace_name):
             async with self._database.connect() as connection:
                 await check_room_for(connection, namespace_name, self._settings.max_namespaces)

@@ -5,12 +5,13 @@ import secrets
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from operator import itemgetter
 
 from tunecache.core.durations import milliseconds
-from tunecache.core.errors import UnavailableError
+from tunecache.core.errors import OverloadedError, UnavailableError
 from tunecache.core.fair_share import Shares
 from tunecache.core.keys import KeyOrDigest, lacks_version, with_default_version
 from tunecache.core.limits import MIB
@@ -168,7 +169,7 @@ class StatsRecorder:
 
     async def save(self) -> None:
         """Bring the stored statistics up to date, as far as a short time allows, before they are read."""
-        with in_background():
+        with in_background(), suppress(OverloadedError):  # Counts that are a little late will do.
             await self.save_traffic()
             await self.count_reports()
 

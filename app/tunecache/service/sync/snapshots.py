@@ -27,7 +27,7 @@ class SnapshotService:
     def __init__(self, database: Database, lifetime_seconds: float) -> None:
         self._database = database
         # Any reader may pin a snapshot, and each one stores a row.
-        self._new_snapshots = RateLimiter(2, "new snapshots", burst_seconds=5000)
+        self._new_snapshots = RateLimiter(2, "new snapshots a second", burst_seconds=5000)
         self._lifetime = timedelta(seconds=lifetime_seconds)
 
     async def pin(self, namespace_name: str, snapshot_name: str, caller: Token) -> Snapshot:

@@ -151,7 +151,8 @@ class RedisTier:
         if self._client is None:
             try:
                 # INFO would say so too, but it is among the dangerous commands that ACLs often forbid.
-                clustered = bool(await self._node.cluster("SLOTS"))
+                await self._node.cluster("SLOTS")
+                clustered = True
             except ResponseError:
                 clustered = False
             self._client = self._client or (

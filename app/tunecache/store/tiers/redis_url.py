@@ -17,14 +17,15 @@ def parse(url: str) -> tuple[str, dict[str, Any]]:
     if not url.startswith(("redis://", "rediss://", "unix://")):
         raise ValueError(_ADVICE)
     parsed = urls.parse(url, _OPTION_PATTERNS)
-    if not _is_usable(parsed._replace(options={})):
+    has_database_name = parsed.scheme != "unix" and not (parsed.path.strip("/") or "0").isdecimal()
+    if has_database_name or not _is_usable(parsed._replace(options={})):
         raise ValueError(_ADVICE)
     for name, value in parsed.options.items():
         if not _is_usable(parsed._replace(options={name: value})):
             hint = (
                 " TLS needs rediss://"
                 if name.startswith("ssl") and parsed.scheme != "rediss"
-                else " Remove it"
+                else " Correct it, or remove it"
             )
             raise ValueError(f"the option {excerpt(name)} is unknown, or its value is invalid.{hint}")
     credentials = {"username": parsed.user, "password": parsed.password}
