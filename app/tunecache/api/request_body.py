@@ -125,26 +125,24 @@ async def _parse_off_loop_if_large(body: bytes, parse: Callable[[bytes], T]) -> 
 async def _decompressed(limits: Limits, received: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     """Yield the body's chunks, decompressed if the body is gzip, and charge them to the caller's memory."""
     work = current_work.get()
-    compressed: list[bytes] = []
+    gunzip = None
     is_first = True
     async for chunk in _with_long_first_chunk(received):
-        work.hold(len(chunk))
-        if compressed or (is_first and chunk.startswith(decoding.GZIP_MAGIC)):
-            compressed.append(chunk)  # A body that never ends must not hold more memory than it has sent.
-        else:
-            yield chunk
+        if is_first and chunk.startswith(decoding.GZIP_MAGIC):
+            gunzip = decoding.Gunzip(limits.max_body_bytes)
         is_first = False
-    if not compressed:
-        return
-    gunzip = decoding.Gunzip(limits.max_body_bytes)
-    for chunk in compressed:
+        if gunzip is None:
+            work.hold(len(chunk))
+            yield chunk
+            continue
         for start in range(0, len(chunk), _GZIP_SLICE_BYTES):
             plain = await threads.run(gunzip.feed, chunk[start : start + _GZIP_SLICE_BYTES])
             work.hold(len(plain))
             for offset in range(0, len(plain), _PIECE_BYTES):
                 yield plain[offset : offset + _PIECE_BYTES]
                 await asyncio.sleep(0)
-    gunzip.finish()
+    if gunzip:
+        gunzip.finish()
 
 
 def _check_size(size: int, limits: Limits) -> None:

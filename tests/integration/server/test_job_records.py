@@ -29,7 +29,7 @@ def test_record_keeps_the_reason_that_each_miss_had_at_the_time(ns):
         ("hlo old", "other_version", "waiting"),
         ("hlo new", "new_hlo", "waiting"),
     ]
-    text = ns.cli("jobs", f"http://host/jobs/{job}?namespace=x").stdout
+    text = ns.cli("jobs", f"http://host/jobs/{job}?namespace={ns.name}").stdout
     assert "hlo moved: known on another device" in text and "was stored for other gpu, not gpu" in text
 
 
