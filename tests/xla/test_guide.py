@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.machine import without_details
 from tests.support.processes import ROOT, free_port
 from tests.support.server import environment
 from tests.support.xla import JOB, python_with
@@ -16,6 +17,7 @@ pytestmark = pytest.mark.xla
 GUIDE = (ROOT / "docs/guides/jax.md").read_text()
 SRUN = """#!/bin/bash
 while [[ $1 == --* ]]; do shift; done
+export SLURM_JOB_ID=$$
 SLURM_NTASKS=2 SLURM_PROCID=1 "$@" & other=$!
 SLURM_NTASKS=2 SLURM_PROCID=0 "$@" && wait $other
 """
@@ -61,7 +63,10 @@ def test_slurm_script_runs_two_ranks_that_share(embedded, tmp_path):
     for expected in ("0 reused, 1 tuned and shared", "1 reused, 0 tuned"):
         steps = (f"join {free_port()} {{os.getenv('SLURM_PROCID')}}", "compile 1")
         (tmp_path / "train.py").write_text(script_with_steps(*steps))
-        assert run_in(tmp_path, ns, "bash", "-c", recipe("Slurm", "bash")) == [f"tunecache: {expected}"] * 2
+        lines = run_in(tmp_path, ns, "bash", "-c", recipe("Slurm", "bash"))
+        assert without_details(lines) == [f"tunecache: {expected}"] * 2
+        first_link, second_link = (line for line in lines if line.startswith("tunecache: job: "))
+        assert first_link == second_link
 
 
 def test_ray_worker_shares_through_its_setup_hook(embedded, tmp_path):
