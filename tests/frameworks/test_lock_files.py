@@ -28,6 +28,6 @@ def test_lock_file_serves_an_empty_machine_and_fails_for_other_keys(
     assert (locked.timed, locked.chosen, len(locked.messages)) == ([], block, 1) and tuned.timed
     failed = empty.run(fastest=block, gpu="NVIDIA H200", options=options, status=125)
     assert f"tunecache: missed: {kernel}" in failed.stderr
-    assert "(locked for H100" in failed.stderr and "not H200)" in failed.stderr
+    assert "(locked for NVIDIA H100 80GB HBM3, not NVIDIA H200)" in failed.stderr
     if framework == "inductor_templates":  # This variation of the program multiplies at another precision.
         assert "missed: mm(" in empty.run("tf32", fastest=block, options=options, status=125).stderr
