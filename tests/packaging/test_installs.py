@@ -10,6 +10,7 @@ import sys
 import pytest
 import yaml
 
+from tests.support.machine import without_details
 from tests.support.plugin_steps import PROGRAM
 from tests.support.processes import ROOT
 from tests.support.samples import entry, gemm
@@ -130,4 +131,4 @@ def check_jobset_of_the_jax_guide(prefix, ns, folder):
         ]
         done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
-    assert done.stderr == "tunecache: 0 reused, 1 tuned and shared\n"
+    assert without_details(done.stderr.splitlines()) == ["tunecache: 0 reused, 1 tuned and shared"]
