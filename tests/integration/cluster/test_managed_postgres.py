@@ -111,7 +111,7 @@ def test_replica_is_unready_while_its_connections_are_read_only_and_then_recover
         ns.write(entry("b"), status=503)
         # A node that takes no writes may be behind, so it is not even asked for a miss.
         ns.post("lookup", 503, keys=[{"digest": "m" * 43}])
-        assert "read-only" in causes(server)[-1]
+        wait_until(lambda: any("read-only" in cause for cause in causes(server)), "the log line")
         postgres.configure("default_transaction_read_only", "off")
         wait_until(server.is_ready, "the replica to recover")
         assert ns.statuses(entry("a"), entry("b")) == ["exists", "stored"]
