@@ -1,13 +1,14 @@
 """Builds the JSON responses that hold one result for each key of a request."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import TypeVar
 
 from fastapi.responses import Response, StreamingResponse
 from pydantic_core import to_json
 
+from tunecache.core import batching
 from tunecache.core.work import current_work
 
 _CHUNK_BYTES = 128 << 10
@@ -41,7 +42,7 @@ def with_results(fields: Mapping[str, object], items: Sequence[T], render: Calla
 
     A long response is streamed, because it can be far larger than the request.
     """
-    batches = _batches(map(render, items))
+    batches = batching.by_size(map(render, items), len, _CHUNK_BYTES)
     first = next(batches, [])
     current_work.get().hold(2 * sum(map(len, first)))
     if len(first) == len(items):
@@ -57,17 +58,3 @@ def with_results(fields: Mapping[str, object], items: Sequence[T], render: Calla
         yield b"]}"
 
     return StreamingResponse(chunks(), media_type="application/json")
-
-
-def _batches(rendered: Iterable[bytes]) -> Iterator[list[bytes]]:
-    batch = []
-    size = 0
-    for item in rendered:
-        batch.append(item)
-        size += len(item)
-        if size >= _CHUNK_BYTES:
-            yield batch
-            batch = []
-            size = 0
-    if batch:
-        yield batch

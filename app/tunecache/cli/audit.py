@@ -13,14 +13,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option(
-    "--limit",
-    type=click.IntRange(1),
-    default=50,
-    show_default=True,
-    metavar="N",
-    help="Show at most this many events.",
-)
+@options.show_at_most(50, "events")
 @options.as_json
 @options.with_api
 def audit(api: "ApiClient", limit: int, as_json: bool) -> None:

@@ -13,7 +13,7 @@ from tunecache.cli.render import device_name, stored_instead
 from tunecache.core import gpu_models
 from tunecache.core.durations import format_duration
 from tunecache.core.errors import GatewayError, NotFoundError
-from tunecache.core.jobs import STATUSES, UPLOAD_EXPLANATIONS
+from tunecache.core.jobs import STATUSES, UPLOAD_EXPLANATIONS, id_in
 from tunecache.core.statistics import EXPLANATIONS
 from tunecache.core.validation import check_name
 
@@ -41,14 +41,7 @@ _MAX_RANKS = 10
 @options.single(
     "--until", type=options.parse_time, metavar="TIME", help="Select jobs that began before this time."
 )
-@click.option(
-    "--limit",
-    type=click.IntRange(1),
-    default=20,
-    show_default=True,
-    metavar="N",
-    help="Show at most this many jobs.",
-)
+@options.show_at_most(20, "jobs")
 @options.as_json
 @options.with_api
 def jobs(api: "ApiClient", job_ids: tuple[str, ...], limit: int, as_json: bool, **query: Any) -> None:
@@ -56,7 +49,7 @@ def jobs(api: "ApiClient", job_ids: tuple[str, ...], limit: int, as_json: bool, 
     if len(job_ids) > 2 or (job_ids and any(query.values())):
         raise click.UsageError("Give either filters, or one job to show, or two to compare.")
     # A job's link may be given in place of its id. Its host is ignored, because the token is for --url.
-    ids = [check_name("job", text.partition("?")[0].rpartition("/")[2]) for text in job_ids]
+    ids = [check_name("job", id_in(text)) for text in job_ids]
     named = {name for text in job_ids for name in parse_qs(text.partition("?")[2]).get("namespace", ())}
     if len(named) > 1:
         raise click.UsageError("The two jobs are in different namespaces.")

@@ -25,14 +25,7 @@ if TYPE_CHECKING:
 @options.single(
     "--since", type=options.parse_time, metavar="TIME", help="Count only the misses since this time."
 )
-@click.option(
-    "--limit",
-    type=click.IntRange(1),
-    default=20,
-    show_default=True,
-    metavar="N",
-    help="Show at most this many keys.",
-)
+@options.show_at_most(20, "keys")
 @options.as_json
 @options.with_api
 def misses(api: "ApiClient", limit: int, as_json: bool, **query: Any) -> None:

@@ -60,6 +60,18 @@ def parse_deadline(text: str) -> str:
     return parse_time(text, sign=1)
 
 
+def show_at_most(default: int, what: str) -> Callable[[Command], Command]:
+    """Return the --limit option of a command that shows only the first few by default."""
+    return click.option(
+        "--limit",
+        type=click.IntRange(1),
+        default=default,
+        show_default=True,
+        metavar="N",
+        help=f"Show at most this many {what}.",
+    )
+
+
 def server_options(command: Command) -> Command:
     """Add --url and --namespace to a command."""
     for name, default, help in (

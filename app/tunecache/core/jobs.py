@@ -53,3 +53,8 @@ class JobKernel(NamedTuple):
     classic_hlo: str | None = None
     reason: Reason | None = None
     nearest: Mapping[str, str] | None = None  # This has the `digest`, `device` and `version` of an entry.
+
+
+def id_in(text: str) -> str:
+    """Return the id from a job's link. An id is returned as it is."""
+    return text.partition("?")[0].rpartition("/")[2]

@@ -12,7 +12,7 @@ from tunecache.api.dependencies import ReplicaDep
 from tunecache.api.routes.jobs import JobsQuery, cursor_of
 from tunecache.core.entries import Entry
 from tunecache.core.errors import InvalidInputError
-from tunecache.core.jobs import STATUSES, JobKernel
+from tunecache.core.jobs import STATUSES, JobKernel, id_in
 from tunecache.dashboard.context import PageContextDep
 from tunecache.dashboard.rendering import PageRoute, render
 from tunecache.kinds import registry
@@ -67,7 +67,7 @@ async def comparison_page(
     replica: ReplicaDep,
     job: Annotated[Sequence[str], Query()] = (),
 ) -> Response:
-    ids = [text.strip().partition("?")[0].rpartition("/")[2] for text in job]
+    ids = [id_in(text.strip()) for text in job]
     if len(ids) != 2:
         raise InvalidInputError("choose exactly two jobs to compare.")
     records = [await replica.jobs.record(context.namespace_name, job_id) for job_id in ids]

@@ -2,12 +2,13 @@
 
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 from itertools import accumulate
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from tunecache.core import batching
 from tunecache.core.namespaces import Namespace
 from tunecache.hlo.similarity import signatures
 from tunecache.kinds import registry
@@ -79,22 +80,8 @@ async def add(connection: AsyncConnection, namespace: Namespace, hlos: Mapping[s
     given = [KernelRow(hash64(namespace.id, hlo), hlo, classic) for hlo, classic in hlos.items()]
     known = await similarity.existing(connection, [kernel.id for kernel in given])
     new = [kernel for kernel in given if kernel.id not in known]
-    for kernels in _small_batches(new):
+    for kernels in batching.by_size(new, lambda kernel: len(kernel.text), _BATCH_CHARACTERS, _BATCH_KERNELS):
         await similarity.add(connection, namespace, kernels, await threads.run(_signature_rows, kernels))
-
-
-def _small_batches(kernels: list[KernelRow]) -> Iterator[list[KernelRow]]:
-    batch = []
-    characters = 0
-    for kernel in kernels:
-        batch.append(kernel)
-        characters += len(kernel.text)
-        if len(batch) == _BATCH_KERNELS or characters >= _BATCH_CHARACTERS:
-            yield batch
-            batch = []
-            characters = 0
-    if batch:
-        yield batch
 
 
 def kind_of(kernel: KernelRow) -> str:
