@@ -135,8 +135,9 @@ class StatsRecorder:
                     {(source, group, "memory"): count for group, count in groups.items()}
                 )
                 if set(map(itemgetter(2), lookup.hits.values())) != {None}:
-                    for hit in lookup.hits.values():
-                        self._add_saving(source, hit.group, hit.tuning_seconds)
+                    savings = Counter(map(itemgetter(0, 2), lookup.hits.values()))
+                    for (group, seconds), hits in savings.items():
+                        self._add_saving(source, group, seconds, hits)
                 return
         counts = Counter[tuple[KeyDimensions, str]]()
         now = datetime.now(UTC)
