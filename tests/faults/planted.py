@@ -71,8 +71,8 @@ def next_variant_is_not_sent():
 
 
 def any_change_resets_a_follower():
-    read_page = change_service._read_page
-    change_service._read_page = lambda connection, namespace, request, head: read_page(
+    find_position = change_service._find_position
+    change_service._find_position = lambda connection, namespace, request, head: find_position(
         connection, namespace, with_changes(request, removals=False), head
     )
 

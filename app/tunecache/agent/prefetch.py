@@ -9,10 +9,14 @@ from tunecache.client.api import ApiClient
 from tunecache.client.older_servers import with_optional_field
 from tunecache.core.keys import Key
 from tunecache.core.statistics import KeyDimensions
+from tunecache.kinds import inductor
 
 # The job's first lookup waits for one page, so a page must cost less than compiling a kernel.
 _PAGE_SIZE = 5000
 _FRESH_SECONDS = 10  # A bump may take this long to reach a running job.
+# Inductor looks up hundreds of kernels in a burst, long before it tunes any. A copy that is this recent
+# answers its misses. The other tuners look again after a wait, and must then see the newest results.
+_CURRENT_SECONDS = {inductor.NAME: 0.25}
 
 
 class Found(NamedTuple):
@@ -36,8 +40,11 @@ class Prefetch:
         self._results_past_cursor: dict[str, Found] = {}
         self._cursor: str | None = None
         self._fresh_until = 0.0
+        self._current_seconds = _CURRENT_SECONDS.get(group.kind)
+        self._complete_at: float | None = None  # The copy had every result at this time.
         self.epoch: str | None = None
-        while self._fetch_page() and snapshot is not None:
+        # A page that the server shares among jobs may be short.
+        while self._fetch_page() and (snapshot is not None or len(self._results) < _PAGE_SIZE // 2):
             pass
 
     def get(self, key: Key) -> Found | None:
@@ -50,8 +57,13 @@ class Prefetch:
             if self._snapshot is None and time.monotonic() > self._fresh_until:
                 self._fetch_page()
             result = self._results_past_cursor.get(digest) or self._results.get(digest)
-        if result is not None or self._snapshot is not None:
-            return result
+            if result is not None or self._snapshot is not None:
+                return result
+            if self._current_seconds is not None and self._complete_at is not None:
+                if time.monotonic() > self._complete_at + self._current_seconds:
+                    self._fetch_page()
+                if self._complete_at is not None:
+                    return self._results.get(digest)
         # The entry may be on a later page, or have just been written. A request costs less than tuning.
         response = self._api.lookup({"keys": [entries.key_fields(key)], "counted": False})
         (lookup,) = response["results"]
@@ -86,4 +98,5 @@ class Prefetch:
         self._cursor = page["cursor"]
         self.epoch = page["epoch"]
         self._fresh_until = requested_at + _FRESH_SECONDS
+        self._complete_at = None if page["more"] else requested_at
         return page["more"]

@@ -30,7 +30,9 @@ def record_job(folder: Path, job: Job | None) -> None:
 
 def clear(slot: Path) -> None:
     """Remove a job's record and files, whose results must have been saved elsewhere. The links stay."""
-    slots.remove(slot / PROCESSES_FOLDER)
+    for path in list(slot.glob(f"{PROCESSES_FOLDER}/*/*")):
+        if path.name != FILES_FOLDER:
+            slots.remove(path)
     (slot / OUTPUTS_FOLDER / DUMP_NAME).unlink(missing_ok=True)
     (slot / JOB_FILE).unlink(missing_ok=True)
 

@@ -107,8 +107,10 @@ class Store:
             # The state is missing or damaged, so the next sync downloads everything.
             self._listed = {}
             self._cursor = None
+        self.inodes = {
+            name: inode for name, inode in self.inodes.items() if self._listed.get(name) == self.files[name]
+        }
         self.files = dict(self._listed)
-        self.inodes = {}
         self.epoch = self._cursor and self._cursor.partition(".")[0]
 
     def verify(self) -> None:

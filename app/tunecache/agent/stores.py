@@ -80,6 +80,16 @@ class Stores:
             self.synced.add(wanted)
             yield store
 
+    def open_last_used(self, group: Path) -> None:
+        """Load and verify the store that was used last, unless another job has locked it."""
+        locks = group.glob("store-*/lock")
+        last_used = max(locks, key=lambda lock: lock.stat().st_mtime_ns, default=None)
+        if last_used and (lock := slots.try_lock_folder(last_used.parent)) is not None:
+            try:
+                self._open(last_used.parent)
+            finally:
+                slots.unlock(lock)
+
     @contextmanager
     def offline(self, groups: list[Path], is_suitable: Callable[[Store], bool]) -> Iterator[Store | None]:
         """Lock the suitable store that was updated last, if there is one. A lock file's is the only one."""

@@ -97,6 +97,12 @@ class XlaCache:
         """Watch the directory that XLA_FLAGS names. It is not updated while the command runs."""
         self._assignments.append(_Assignment(workspace, self._job))
 
+    def prepare_first_compile(self) -> None:
+        """Check the files that the job will probably use, while it is still importing JAX."""
+        with self._lock, suppress(OSError):
+            if not self._is_finished:
+                self._stores.open_last_used(self._slot.parent)
+
     def begin_compile(
         self, process: object, fields: Mapping[str, Any], *, has_own_directory: bool
     ) -> dict[str, Any]:
@@ -104,11 +110,14 @@ class XlaCache:
         with self._lock:
             request = self._parse(fields)
             assigned = self._find(process, request) or self._find(None, request)
-            assigned = assigned or self._new_assignment(request, is_agreed=False)
-            if assigned.process is None:
-                assigned.process = process
-                assigned.refresh_pause = 0.0
-            self._refresh(assigned, request.wanted)
+            if assigned is None:
+                with self._entries(request.wanted) as store:
+                    assigned = self._new_assignment(process, request, store, is_agreed=False)
+            else:
+                if assigned.process is None:
+                    assigned.process = process
+                    assigned.refresh_pause = 0.0
+                self._refresh(assigned, request.wanted)
             if assigned.refreshed_at is None and has_own_directory and not self._config.frozen:
                 return {}  # In an outage, JAX's own directory is better than an empty one.
             return self._plan(assigned, request)
@@ -126,9 +135,7 @@ class XlaCache:
         with self._lock:
             request = self._parse(fields)
             with self._stores.holding(packed, request.wanted) as store:
-                assigned = self._new_assignment(request, is_agreed=True)
-                assigned.workspace.directory.reset(store)
-            assigned.process = process
+                self._new_assignment(process, request, store, is_agreed=True)
 
     def begin_agreed_compile(self, process: object, fields: Mapping[str, Any]) -> dict[str, Any]:
         with self._lock:
@@ -217,16 +224,21 @@ class XlaCache:
                 return assigned
         return None
 
-    def _new_assignment(self, request: "CompileRequest", *, is_agreed: bool) -> _Assignment:
+    def _new_assignment(
+        self, process: object, request: "CompileRequest", store: Store | None, *, is_agreed: bool
+    ) -> _Assignment:
         folder = self._slot / recovery.PROCESSES_FOLDER / str(next(self._folder_numbers))
         workspace = Workspace(folder / FILES_FOLDER, self._activity)
-        workspace.directory.reset(None)
+        # This precedes the job's record, or what XLA wrote here in an earlier job could pass as this job's.
+        workspace.directory.reset(store)
         (folder / recovery.OUTPUTS_FOLDER).mkdir()
         labels = environment.with_labels(self._job.labels, {GPU_LABEL: request.model})
         job = replace(self._job, toolchain=request.wanted.toolchain, labels=labels, dump=None)
         recovery.record_job(folder, None if self._config.frozen else job)
-        self._assignments.append(_Assignment(workspace, job, request.wanted, is_agreed=is_agreed))
-        return self._assignments[-1]
+        assigned = _Assignment(workspace, job, request.wanted, process=process, is_agreed=is_agreed)
+        assigned.refreshed_at = time.monotonic() if store else None
+        self._assignments.append(assigned)
+        return assigned
 
     def _refresh(self, assigned: _Assignment, wanted: StoreFilter) -> None:
         started = time.monotonic()

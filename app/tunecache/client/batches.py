@@ -81,8 +81,11 @@ def _next_batch(
     `empty_body` is the body with no items, which ends in `[]}`. An item over `max_bytes` is sent alone.
     """
     candidates = items[start : start + max_items]
-    sizes_with_commas = list(accumulate(len(item) + 1 for item in candidates))
-    chosen = candidates[: max(bisect_right(sizes_with_commas, max_bytes - len(empty_body)), 1)]
+    room = max_bytes - len(empty_body)
+    chosen = candidates
+    if sum(map(len, candidates)) + len(candidates) > room:
+        sizes_with_commas = list(accumulate(len(item) + 1 for item in candidates))
+        chosen = candidates[: max(bisect_right(sizes_with_commas, room), 1)]
     return Batch(b"%b%b]}" % (empty_body[:-2], b",".join(chosen)), start, start + len(chosen))
 
 

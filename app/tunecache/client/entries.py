@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tunecache.client import batches
@@ -56,14 +57,19 @@ def result_of(fields: Fields) -> str | bytes | None:
 
 def look_up(api: ApiClient, keys: Sequence[KeyOrDigest]) -> list[str | bytes | None]:
     """Return the result of each key, or None for a miss."""
-    # A checked digest needs no escaping.
-    items = [
-        f'{{"digest":"{key}"}}'.encode() if isinstance(key, str) else batches.encode(key_fields(key))
-        for key in keys
-    ]
+    return _look_up_encoded(api, [batches.encode(key_fields(key)) for key in keys])
+
+
+def look_up_digests(api: ApiClient, digests: Sequence[str]) -> list[str | bytes | None]:
+    """Like `look_up`, for at least one digest. A checked digest needs no escaping, and has no line break."""
+    lines = '{"digest":"' + '"}\n{"digest":"'.join(digests) + '"}'
+    return _look_up_encoded(api, lines.encode().split(b"\n"))
+
+
+def _look_up_encoded(api: ApiClient, keys: Sequence[bytes]) -> list[str | bytes | None]:
     return [
         lookup.get("result") or result_of(lookup)
-        for response in batches.send_all(api, {}, "keys", items, _LOOKUP_KEYS, api.lookup)
+        for response in batches.send_all(api, {}, "keys", keys, _LOOKUP_KEYS, partial(api.lookup, brief=True))
         for lookup in response["results"]
     ]
 

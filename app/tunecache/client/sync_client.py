@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 from tunecache.client import claims, entries, invalidation
 from tunecache.client.api import ApiClient, Fields
@@ -57,8 +57,9 @@ class Client:
     def get_many(self, keys: Iterable[KeyOrDigest]) -> list[str | bytes | None]:
         """Return the result of each key, in order, with None for each miss."""
         keys = list(keys)
-        checked = keys if are_digests(keys) else check_each("keys", keys, self._check_key)
-        return entries.look_up(self._api, checked)
+        if are_digests(keys):
+            return entries.look_up_digests(self._api, cast(list[str], keys))
+        return entries.look_up(self._api, check_each("keys", keys, self._check_key))
 
     def put(
         self,

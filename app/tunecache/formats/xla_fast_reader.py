@@ -4,6 +4,7 @@ It accepts only entries that are formatted as XLA or an export writes them. Anyt
 left to the full parser, which is the only one that reports errors.
 """
 
+import codecs
 import re
 
 from tunecache.core.entries import Submission
@@ -12,6 +13,8 @@ from tunecache.core.keys import Key
 from tunecache.core.limits import Limits
 from tunecache.kinds.xla import classic, fingerprint, results
 from tunecache.kinds.xla.proto import fast_text
+
+_unescape = codecs.getdecoder("unicode_escape")
 
 _PLACEHOLDERS = {
     b"~": rb"\r?\n",
@@ -51,9 +54,7 @@ def read(data: bytes, start: int, limits: Limits) -> tuple[Submission, int] | No
 
 def _classic_entry(match: re.Match[bytes], limits: Limits) -> Submission | None:
     device, hlo, result_text, version = match.groups()
-    key = Key(
-        device.decode("unicode_escape"), hlo.decode("unicode_escape"), int(version) if version else None
-    )
+    key = Key(_unescape(device)[0], _unescape(hlo)[0], int(version) if version else None)
     classic.check_key(key, limits)
     result = results.from_printed(classic.RESULT_TYPE, result_text, limits)
     return Submission(key, result) if result else None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tunecache import plugins
-from tunecache.agent import environment, xla_flags
+from tunecache.agent import environment, threads, xla_flags
 from tunecache.agent.agent import Agent, Summary
 from tunecache.agent.disk_space import NoRoomError
 from tunecache.agent.listener import Listener
@@ -94,6 +94,8 @@ class RunSession:
         xla = agent.xla()
         if self._directory:
             xla.add_command_workspace(self._directory.workspace)
+        elif JAX in self._installed.plugins:
+            threads.start(xla.prepare_first_compile)
 
         self._advisor = Advisor(agent, self._installed, has_directory=self._directory is not None)
         is_empty = self._directory is not None and not self._directory.workspace.directory.linked

@@ -18,6 +18,7 @@ from tunecache.dashboard.rendering import handle_not_found
 from tunecache.server import fast_path
 from tunecache.server.access_log import with_access_log
 from tunecache.server.path_prefix import without_prefix
+from tunecache.server.protocol import RESPONDER
 from tunecache.server.work_scope import with_work_scope
 from tunecache.service.replica import open_replica
 from tunecache.service.settings import load_settings
@@ -35,13 +36,13 @@ class _App(FastAPI):
 
 
 @asynccontextmanager
-async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+async def _lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
     async with open_replica(app.state.settings) as app.state.replica:
         gc.freeze()
         # Requests create little cyclic garbage, and each collection pauses them all.
         gc.set_threshold(2000, 10, 100)
         sys.setswitchinterval(0.0002)  # This makes a thread that parses an upload yield to lookups sooner.
-        yield
+        yield {RESPONDER: fast_path.entries_from_memory(app.state.replica)}
 
 
 def routed_app() -> FastAPI:
@@ -75,6 +76,5 @@ def create_app() -> ASGIApp:
     handler = fast_path.with_direct_calls(app)
     handler = with_work_scope(handler)
     handler = with_access_log(handler, app)
-    handler = fast_path.with_entries_from_memory(handler, app)
     prefix = app.state.settings.path_prefix
     return without_prefix(handler, prefix) if prefix else handler

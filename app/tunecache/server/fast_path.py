@@ -6,6 +6,7 @@ both paths give the same responses.
 
 import re
 import time
+from collections.abc import Callable
 
 from fastapi import FastAPI, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -21,47 +22,43 @@ from tunecache.server import logs
 from tunecache.server.access_log import ID_HEADER, log_request, request_id
 from tunecache.service.replica import Replica
 
-_ENTRY_PATH = re.compile(r"/v1/namespaces/([^/]+)/entries/([^/]{43})")
 _BATCH_PATH = re.compile(rf"/v1/namespaces/({NAME.pattern})/(lookup|entries)")
 _MAX_ENTRY_BYTES = 64 << 10
-_JSON_CONTENT_TYPE = (b"content-type", b"application/json")
+_ENTRY_RESPONSE = b"content-length: %d\r\ncontent-type: application/json\r\n" + ID_HEADER + b": %b\r\n\r\n%b"
+
+# This takes a GET's URL, headers and scope. It returns its own headers and the body of a response with
+# status 200, as they are sent, or None to leave the request to the regular path.
+EntryResponder = Callable[[bytes, dict[bytes, bytes], Scope], bytes | None]
 
 
-def with_entries_from_memory(regular_path: ASGIApp, app: FastAPI) -> ASGIApp:
-    """Serve a GET of an entry that is in memory, without any other middleware."""
-    replica: Replica | None = None
-    logs_every_request = app.state.settings.log_level == "debug"
+def entries_from_memory(replica: Replica) -> EntryResponder:
+    """Serve a GET of an entry that is in memory. `server/protocol.py` calls this before any middleware."""
+    prefix = re.escape(replica.settings.path_prefix)
+    entry_url = re.compile(rf"(?:{prefix})?+/v1/namespaces/({NAME.pattern})/entries/([^/]{{43}})")
+    logs_every_request = replica.settings.log_level == "debug"
 
-    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-        nonlocal replica
-        if scope.get("method") != "GET" or not (path := _ENTRY_PATH.fullmatch(scope["path"])):
-            return await regular_path(scope, receive, send)
+    def respond(url: bytes, headers: dict[bytes, bytes], scope: Scope) -> bytes | None:
+        if not (path := entry_url.fullmatch(url.decode("latin-1"))):
+            return None
         started = time.perf_counter_ns()
         namespace_name, digest = path.groups()
-        replica = replica or app.state.replica
-        headers = dict(reversed(scope["headers"]))  # If a header is repeated, the first one counts.
         entry = replica.reads.entry_in_memory(namespace_name, digest)
         # A large entry takes the regular path, which counts it against the caller until it has been read.
         if entry is None or len(entry.json) > _MAX_ENTRY_BYTES:
-            return await regular_path(scope, receive, send)
+            return None
         if not (caller := _authorize_from_memory(replica, headers, "read", namespace_name)):
-            return await regular_path(scope, receive, send)
+            return None
         nanoseconds = time.perf_counter_ns() - started
         replica.recorder.fast_path_hit(namespace_name, entry, nanoseconds)
         current_id = request_id(headers.get(ID_HEADER))
         if logs_every_request:
             logs.request_id.set(current_id.decode())
+            scope["method"] = "GET"
             _describe_request(scope, namespace_name, caller)
             log_request(scope, reads.get_entry.__name__, 200, nanoseconds // 1000)
-        response_headers = [
-            (b"content-length", b"%d" % len(entry.json)),
-            _JSON_CONTENT_TYPE,
-            (ID_HEADER, current_id),
-        ]
-        await send({"type": "http.response.start", "status": 200, "headers": response_headers})
-        return await send({"type": "http.response.body", "body": entry.json})
+        return _ENTRY_RESPONSE % (len(entry.json), current_id, entry.json)
 
-    return serve
+    return respond
 
 
 def with_direct_calls(app: FastAPI) -> ASGIApp:

@@ -39,6 +39,7 @@ from tunecache.service.statistics.recorder import StatsRecorder
 from tunecache.service.statistics.usage import UsageService
 from tunecache.service.sync.changes import ChangeService
 from tunecache.service.sync.exports import ExportService
+from tunecache.service.sync.shared_pages import SharedPages
 from tunecache.service.sync.snapshots import SnapshotService
 from tunecache.store.database import Database
 from tunecache.store.tiers.memory import MemoryTier
@@ -116,7 +117,8 @@ async def open_replica(settings: Settings) -> AsyncIterator[Replica]:
         last_use = LastUseRecorder(database)
         for step in (last_use.save, partial(purge_jobs, database, settings)):
             await stack.enter_async_context(repeating(step, _MAINTENANCE_SECONDS))
-        reads = ReadService(database, coherence, MemoryTier(settings.memory_bytes), redis)
+        memory = MemoryTier(settings.memory_bytes)
+        reads = ReadService(database, coherence, memory, redis)
         authenticator = Authenticator(database, coherence, settings.admin_token)
         rate_limiter = RateLimiter(settings.token_requests_per_second)
         yield Replica(
@@ -137,7 +139,7 @@ async def open_replica(settings: Settings) -> AsyncIterator[Replica]:
             undo=UndoService(database, coherence),
             conflicts=ConflictService(database, coherence, recorder),
             claims=ClaimService(database, reads),
-            changes=ChangeService(database),
+            changes=ChangeService(database, SharedPages(memory, redis)),
             snapshots=SnapshotService(database, settings.snapshot_seconds),
             exports=ExportService(database),
             recorder=recorder,

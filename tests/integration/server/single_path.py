@@ -11,7 +11,7 @@ from tunecache.server import app, fast_path
 
 def regular_only():
     fast_path.with_direct_calls = lambda routed: routed
-    fast_path.with_entries_from_memory = lambda regular_path, routed: regular_path
+    fast_path.entries_from_memory = lambda replica: lambda url, headers, scope: None
 
 
 def fast_only():

@@ -1,22 +1,30 @@
 """The route that keeps a client's local cache up to date."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
 from tunecache.api import problems, responses
+from tunecache.api.auth import Reader
 from tunecache.api.dependencies import NamespaceName, ReplicaDep
 from tunecache.api.schemas import AsOf, Input, TimedResultOut, as_of, validate_filter
 from tunecache.core.entries import EntryFilter, result_fields, tuning_time_fields
 from tunecache.core.validation import check_toolchain
+from tunecache.core.work import current_work
 from tunecache.service.sync import changes
+from tunecache.service.sync.shared_pages import SharedPage
 from tunecache.service.sync.xla_exports import directory_file, removed_path
 
 router = APIRouter(tags=["jobs"], responses=problems.documented(404, 410))
+
+_ACCEPTS_GZIP = re.compile(r"(?:^|,)\s*+gzip\s*+(?:,|$|;\s*+q=(?:1|0\.0*[1-9]))", re.IGNORECASE)
+_GZIP_HEADERS = {"Content-Encoding": "gzip", "Vary": "Accept-Encoding"}
 
 
 class ChangesQuery(Input):
@@ -108,7 +116,11 @@ class ChangesOut(AsOf):
 
 @router.get("/changes", response_model=ChangesOut)
 async def list_changes(
-    namespace_name: NamespaceName, query: Annotated[ChangesQuery, Query()], replica: ReplicaDep
+    http_request: Request,
+    namespace_name: NamespaceName,
+    query: Annotated[ChangesQuery, Query()],
+    caller: Reader,
+    replica: ReplicaDep,
 ) -> Response:
     """List the entries that were written after a cursor and, on request, those that were removed."""
     epoch, _, sequence = (query.cursor or "").partition(".")
@@ -125,8 +137,10 @@ async def list_changes(
     if request.is_for_directory:
         entry_filter = await replica.devices.resolve(namespace_name, request.entry_filter, never_narrows=True)
         request = replace(request, entry_filter=entry_filter)
-    page = await replica.changes.since(namespace_name, request)
-    replica.recorder.pull(namespace_name, sum(isinstance(row, changes.ChangeRow) for row in page.changes))
+    if _ACCEPTS_GZIP.search(http_request.headers.get("accept-encoding", "")):
+        page = await replica.changes.since_or_shared(namespace_name, request, caller, _render_start)
+    else:
+        page = await replica.changes.since(namespace_name, request)
     started = page.namespace.epoch_started_at if page.namespace else None
     fields = {
         **as_of(page.namespace),
@@ -138,7 +152,17 @@ async def list_changes(
     }
     if query.count_other_kinds and page.namespace:
         fields["other_kinds"] = await replica.changes.count_other_kinds(page.namespace, request.entry_filter)
+    if isinstance(page.changes, SharedPage):
+        replica.recorder.pull(namespace_name, page.changes.entries)
+        body = page.changes.gzipped_with(b"," + to_json(fields)[1:])
+        current_work.get().hold(len(body))
+        return Response(body, headers=_GZIP_HEADERS, media_type="application/json")
+    replica.recorder.pull(namespace_name, sum(isinstance(row, changes.ChangeRow) for row in page.changes))
     return responses.with_results(fields, page.changes, _render)
+
+
+def _render_start(rows: Sequence[changes.ChangeRow | changes.RemovalRow]) -> bytes:
+    return b'{"results":[%b]' % b",".join(map(_render, rows))
 
 
 def _render(change: changes.ChangeRow | changes.RemovalRow) -> bytes:

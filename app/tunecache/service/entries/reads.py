@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from pydantic_core import to_json
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -21,8 +21,8 @@ from tunecache.store.tiers.redis import RedisTier
 
 # These name the two JSON formats of cached values. Replicas of different releases share Redis, so a changed
 # format needs a new name.
-_RESULTS = "result3"
-_ENTRIES = "entry3"
+_RESULTS = "result4"
+_ENTRIES = "entry4"
 # Redis cannot say how large a reply will be, so only small values go there. Results are read in thousands.
 _MAX_REDIS_RESULT_BYTES = 8 << 10
 _MAX_REDIS_ENTRY_BYTES = 256 << 10
@@ -90,9 +90,7 @@ class ReadService:
         hits = self._memory.get_many(scope, digests)
         if not (self._redis and (missing := _missing(digests, hits))):
             return hits, {}
-        from_redis = {
-            digest: _unpack(packed) for digest, packed in (await self._redis.get(scope, missing)).items()
-        }
+        from_redis = _unpack_all(await self._redis.get(scope, missing))
         self._memory.put(scope, from_redis)
         return hits | from_redis, dict.fromkeys(from_redis, "redis")
 
@@ -111,6 +109,8 @@ def _digests(keys: Sequence[KeyOrDigest], version: int) -> list[str]:
 def _missing(digests: list[str], hits: Mapping[str, CachedEntry]) -> list[str]:
     if len(hits) == len(digests):
         return []
+    if not hits:
+        return list(dict.fromkeys(digests))
     return [digest for digest in dict.fromkeys(digests) if digest not in hits]
 
 
@@ -160,6 +160,11 @@ def _pack(entry: CachedEntry) -> bytes:
     return b"%b\n%b\n%b" % (to_json(entry.group), seconds, entry.json)
 
 
-def _unpack(packed: bytes) -> CachedEntry:
-    group, seconds, rest = packed.split(b"\n", 2)
-    return CachedEntry(_parse_group(group), rest, float(seconds) if seconds else None)
+def _unpack_all(packed: Mapping[str, bytes]) -> dict[str, CachedEntry]:
+    # The constructor of a named tuple is Python code, and would double the cost of this loop.
+    new_entry = partial(tuple.__new__, CachedEntry)
+    return {
+        digest: new_entry((_parse_group(group), ready_json, float(seconds) if seconds else None))
+        for digest, value in packed.items()
+        for group, seconds, ready_json in [value.split(b"\n", 2)]
+    }

@@ -127,18 +127,8 @@ class StatsRecorder:
     ) -> None:
         """Count a lookup's hits and misses. A `pending` key is counted when the caller asks for it again."""
         version = lookup.namespace.version if lookup.namespace else FIRST_VERSION
-        if len(lookup.hits) == len(keys) and not (lookup.tiers or warm):
-            # In the common case every key hit in memory, and no Python code needs to run for each key.
-            groups = Counter(map(itemgetter(0), lookup.hits.values()))
-            if all(group.device for group in groups):
-                self._batch.deltas.update(
-                    {(source, group, "memory"): count for group, count in groups.items()}
-                )
-                if set(map(itemgetter(2), lookup.hits.values())) != {None}:
-                    savings = Counter(map(itemgetter(0, 2), lookup.hits.values()))
-                    for (group, seconds), hits in savings.items():
-                        self._add_saving(source, group, seconds, hits)
-                return
+        if len(lookup.hits) == len(keys) and not warm and self._count_hits_of_one_tier(source, lookup):
+            return
         counts = Counter[tuple[KeyDimensions, str]]()
         now = datetime.now(UTC)
         for requested, digest in zip(keys, lookup.digests, strict=True):
@@ -160,6 +150,21 @@ class StatsRecorder:
         self._batch.deltas.update(
             {(source, group, counter): count for (group, counter), count in counts.items()}
         )
+
+    def _count_hits_of_one_tier(self, source: TrafficSource, lookup: Lookup) -> bool:
+        """Count the common case with no Python code for each key, or return False if this is not it."""
+        tiers = set(lookup.tiers.values()) or {"memory"}
+        if len(tiers) > 1 or len(lookup.tiers) not in (0, len(lookup.hits)):
+            return False
+        (tier,) = tiers
+        groups = Counter(map(itemgetter(0), lookup.hits.values()))
+        if not all(group.device for group in groups):
+            return False
+        self._batch.deltas.update({(source, group, tier): count for group, count in groups.items()})
+        if set(map(itemgetter(2), lookup.hits.values())) != {None}:
+            for (group, seconds), hits in Counter(map(itemgetter(0, 2), lookup.hits.values())).items():
+                self._add_saving(source, group, seconds, hits)
+        return True
 
     def _queue_miss(self, source: TrafficSource, miss: Miss) -> bool:
         """Keep a miss for classification at the next save. Return False if the memory budget is spent."""

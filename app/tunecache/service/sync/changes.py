@@ -5,13 +5,16 @@ Sequence numbers are assigned under the namespace's lock, so a cursor never skip
 
 from dataclasses import dataclass, replace
 from operator import attrgetter
+from typing import NamedTuple
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.entries import EntryFilter
 from tunecache.core.namespaces import Namespace
+from tunecache.core.tokens import Token
 from tunecache.kinds import registry
 from tunecache.service.sync import snapshots
+from tunecache.service.sync.shared_pages import Render, SharedPage, SharedPages
 from tunecache.store.database import Database
 from tunecache.store.queries import changes, entries, exports, history, listing, namespaces
 from tunecache.store.queries.changes import ChangeRow as ChangeRow
@@ -19,6 +22,9 @@ from tunecache.store.queries.changes import RemovalRow as RemovalRow
 
 # One page scans at most this many sequence numbers, so that a narrow filter still makes progress.
 _MAX_SPAN = 100_000
+# A shorter last page is cheap to read, and sharing it would cost later clients one more request.
+_MIN_SHARED_ROWS = 256
+_MIN_SHARED_SPAN = 20_000
 # A cache file is named after the entry's key, unless its digest is enough.
 _KINDS_WITH_KEY = [kind.name for kind in registry.KINDS if kind.in_xla_files and not kind.digest_only]
 
@@ -55,6 +61,10 @@ class ChangesRequest:
     def is_for_directory(self) -> bool:
         return registry.named(self.kinds[0]).in_xla_files
 
+    def selected(self, as_of: int | None) -> EntryFilter:
+        # An entry known only by digest may be for any device or version, so every directory gets it.
+        return replace(self.entry_filter, include_digest_only=self.is_for_directory, as_of=as_of)
+
 
 @dataclass(frozen=True, slots=True)
 class Changes:
@@ -62,33 +72,66 @@ class Changes:
 
     namespace: Namespace | None
     reset: bool  # If this is true, the cursor was missing or stale, and the changes start from the beginning.
-    changes: list[ChangeRow | RemovalRow]
+    changes: list[ChangeRow | RemovalRow] | SharedPage
     cursor: Cursor | None
     more: bool
     toolchain_known: bool
 
 
+class _Position(NamedTuple):
+    """Where a page begins."""
+
+    cursor: Cursor | None  # This is None if the client must start from the beginning.
+    epoch_start: int | None  # If the cursor's epoch has ended, the client needs the removals after this.
+    after: int
+
+
 class ChangeService:
     """Serves incremental updates to clients that keep a local cache."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, shared_pages: SharedPages) -> None:
         self._database = database
+        self._shared_pages = shared_pages
 
     async def since(self, namespace_name: str, request: ChangesRequest) -> Changes:
-        # An entry known only by digest may be for any device or version, so every directory gets it.
-        entry_filter = replace(request.entry_filter, include_digest_only=request.is_for_directory)
+        async with self._database.snapshot() as connection:
+            return await _read(connection, namespace_name, request)
+
+    async def since_or_shared(
+        self, namespace_name: str, request: ChangesRequest, caller: Token, render: Render
+    ) -> Changes:
+        """Like `since`, but a client that is far behind may get a page that was built for another."""
         async with self._database.snapshot() as connection:
             namespace = await namespaces.find(connection, namespace_name)
-            pinned = await snapshots.pinned_sequence(
-                connection, namespace_name, namespace, request.snapshot, entry_filter, request.kinds
-            )
-            if namespace is None:
-                return Changes(
-                    namespace=None, reset=True, changes=[], cursor=None, more=False, toolchain_known=False
-                )
-            head = namespace.sequence if pinned is None else pinned
-            request = replace(request, entry_filter=replace(entry_filter, as_of=head))
-            return await _read_page(connection, namespace, request, head)
+            if namespace is None or request.snapshot is not None:
+                return await _read(connection, namespace_name, request)
+            position = await _find_position(connection, namespace, request, namespace.sequence)
+            if position.epoch_start is not None or namespace.sequence - position.after < _MIN_SHARED_ROWS:
+                return await _read_page(connection, namespace, request, namespace.sequence, position)
+            toolchain_known = await _knows_toolchain(connection, namespace, request)
+        reset = position.cursor is None
+        # Everything that decides a page's content within an epoch must be in here.
+        query = (position.after, reset, request.entry_filter, request.toolchain, request.limit)
+        async with self._shared_pages.entry(namespace.epoch, query, caller) as cached:
+            if cached.page is None:
+                own = await self.since(namespace_name, request)
+                assert own.cursor and isinstance(own.changes, list)
+                # The epoch may have ended while this request waited for its turn.
+                is_same_epoch = own.namespace is not None and own.namespace.epoch == namespace.epoch
+                span = own.cursor.sequence - position.after
+                is_costly = own.more or len(own.changes) >= _MIN_SHARED_ROWS or span >= _MIN_SHARED_SPAN
+                if not (is_same_epoch and is_costly):
+                    return own
+                await cached.fill(own.changes, own.cursor.sequence, render)
+        assert cached.page
+        return Changes(
+            namespace=namespace,
+            reset=reset,
+            changes=cached.page,
+            cursor=Cursor(namespace.epoch, cached.page.last_sequence),
+            more=cached.page.last_sequence < namespace.sequence,
+            toolchain_known=toolchain_known,
+        )
 
     async def count_other_kinds(self, namespace: Namespace, entry_filter: EntryFilter) -> int:
         """Count the entries of the filter's devices and version that XLA's files cannot hold."""
@@ -104,18 +147,44 @@ class ChangeService:
         )
 
 
-async def _read_page(
+async def _read(connection: AsyncConnection, namespace_name: str, request: ChangesRequest) -> Changes:
+    namespace = await namespaces.find(connection, namespace_name)
+    pinned = await snapshots.pinned_sequence(
+        connection, namespace_name, namespace, request.snapshot, request.selected(None), request.kinds
+    )
+    if namespace is None:
+        return Changes(namespace=None, reset=True, changes=[], cursor=None, more=False, toolchain_known=False)
+    head = namespace.sequence if pinned is None else pinned
+    position = await _find_position(connection, namespace, request, head)
+    return await _read_page(connection, namespace, request, head, position)
+
+
+async def _find_position(
     connection: AsyncConnection, namespace: Namespace, request: ChangesRequest, head: int
-) -> Changes:
+) -> _Position:
     cursor = request.cursor if request.cursor and request.cursor.sequence <= head else None
-    epoch_start = None  # If the cursor's epoch has ended, the client needs the removals after this.
+    epoch_start = None
     if cursor and cursor.epoch != namespace.epoch:
         if request.removals:
             epoch_start = await history.start_of_epoch(connection, namespace, cursor.epoch)
         if epoch_start is None:
             cursor = None
-    after = max(cursor.sequence if cursor else 0, namespace.bumped_at_sequence)
+    return _Position(cursor, epoch_start, max(cursor.sequence if cursor else 0, namespace.bumped_at_sequence))
 
+
+async def _knows_toolchain(
+    connection: AsyncConnection, namespace: Namespace, request: ChangesRequest
+) -> bool:
+    return request.toolchain is not None and await exports.knows_toolchain(
+        connection, namespace, request.toolchain
+    )
+
+
+async def _read_page(
+    connection: AsyncConnection, namespace: Namespace, request: ChangesRequest, head: int, position: _Position
+) -> Changes:
+    cursor, epoch_start, after = position
+    request = replace(request, entry_filter=request.selected(as_of=head))
     rows: list[ChangeRow | RemovalRow] = []
     last = head
     if after < head:
@@ -142,16 +211,13 @@ async def _read_page(
     epoch = namespace.epoch
     if epoch_start is not None:
         epoch = await history.epoch_at(connection, namespace, max(last, epoch_start))
-    toolchain_known = request.toolchain is not None and await exports.knows_toolchain(
-        connection, namespace, request.toolchain
-    )
     return Changes(
         namespace=namespace,
         reset=cursor is None,
         changes=rows,
         cursor=Cursor(epoch, last),
         more=last < head,
-        toolchain_known=toolchain_known,
+        toolchain_known=await _knows_toolchain(connection, namespace, request),
     )
 
 

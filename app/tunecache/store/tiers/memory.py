@@ -5,6 +5,7 @@ previous old half is dropped. A hit in the young half therefore changes nothing,
 """
 
 from collections.abc import Collection, Mapping
+from operator import attrgetter
 from typing import NamedTuple
 
 from tunecache.core.statistics import KeyDimensions
@@ -45,6 +46,14 @@ class MemoryTier:
         return hits
 
     def put(self, scope: str, entries: Mapping[str, CachedEntry]) -> None:
+        size = sum(map(len, map(attrgetter("json"), entries.values()))) + _OVERHEAD_BYTES * len(entries)
+        if entries and size <= self._free_bytes and self._young.get(scope, _EMPTY).keys().isdisjoint(entries):
+            self._young.setdefault(scope, {}).update(entries)
+            self._free_bytes -= size
+        else:
+            self._put_one_by_one(scope, entries)
+
+    def _put_one_by_one(self, scope: str, entries: Mapping[str, CachedEntry]) -> None:
         for digest, entry in entries.items():
             size = len(entry.json) + _OVERHEAD_BYTES
             if size > self._half_bytes or digest in self._young.get(scope, _EMPTY):

@@ -6,11 +6,11 @@ Every Redis failure is handled in this module, and only makes requests slower.
 import asyncio
 import logging
 import time
-import zlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any
+from zlib import crc32
 
 from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster
 from redis.asyncio.retry import Retry
@@ -33,6 +33,8 @@ _TTL_SECONDS = 24 * 3600  # Expiry removes the entries of past epochs.
 _BATCH_KEYS = 1000
 _MAX_PENDING_WRITES = 16
 _SET_ALL = "for i, key in ipairs(KEYS) do redis.call('SET', key, ARGV[i + 1], 'EX', ARGV[1]) end"
+# Any bytes that end in their own CRC-32 have this CRC-32, so a check needs no copy of the value.
+_CHECKSUM_RESIDUE = 0x2144DF1C
 _FAILURES = (RedisError, RedisClusterException, OSError)
 
 log = logging.getLogger(__name__)
@@ -73,46 +75,48 @@ class RedisTier:
         return False
 
     async def get(self, scope: str, digests: Iterable[str]) -> dict[str, bytes]:
-        hits = {}
-        for batch in self._batches(scope, digests):
-            size = 0
+        hits: dict[str, bytes] = {}
+        for prefix, batch in self._batches(scope, digests):
+            found = {}
             async with self._handle_failures():
-                values = await (await self._connected()).mget(list(batch))
-                for (redis_key, digest), value in zip(batch.items(), values, strict=True):
-                    if isinstance(value, bytes) and value[:4] == _checksum(redis_key, value[4:]):
-                        hits[digest] = value[4:]
-                        size += len(value)
-            current_work.get().hold(2 * size)
+                values = await (await self._connected()).mget(keys := [prefix + d.encode() for d in batch])
+                found = {
+                    digest: value[:-4]
+                    for digest, key, value in zip(batch, keys, values, strict=True)
+                    if isinstance(value, bytes) and crc32(value, crc32(key)) == _CHECKSUM_RESIDUE
+                }
+            current_work.get().hold(2 * sum(map(len, found.values())))
+            hits |= found
         return hits
 
-    def put_later(self, scope: str, by_digest: Mapping[str, bytes]) -> None:
+    def put_later(self, scope: str, by_digest: Mapping[str, bytes], ttl_seconds: int = _TTL_SECONDS) -> None:
         """Store the values in the background, or drop them if too many writes are already pending."""
         has_room = len(self._pending_writes) < _MAX_PENDING_WRITES
         if by_digest and has_room and time.monotonic() >= self._skip_writes_until:
-            task = asyncio.create_task(self._put(scope, by_digest))
+            task = asyncio.create_task(self._put(scope, by_digest, ttl_seconds))
             self._pending_writes.add(task)
             task.add_done_callback(self._pending_writes.discard)
 
-    async def _put(self, scope: str, by_digest: Mapping[str, bytes]) -> None:
-        for batch in self._batches(scope, by_digest):
-            values = [
-                _checksum(redis_key, by_digest[digest]) + by_digest[digest]
-                for redis_key, digest in batch.items()
-            ]
+    async def _put(self, scope: str, by_digest: Mapping[str, bytes], ttl_seconds: int) -> None:
+        for prefix, batch in self._batches(scope, by_digest):
+            keys = [prefix + digest.encode() for digest in batch]
+            values = list(map(_with_checksum, keys, map(by_digest.__getitem__, batch)))
             async with self._handle_failures():
                 client = await self._connected()
                 try:
-                    await self._set_all(client, list(batch), values)
+                    await self._set_all(client, keys, values, ttl_seconds)
                 except ResponseError as error:
                     await self._pause_writes(error)
                     return
                 self._refusing_writes = False
 
-    async def _set_all(self, client: Redis | RedisCluster, keys: list[str], values: list[bytes]) -> None:
+    async def _set_all(
+        self, client: Redis | RedisCluster, keys: list[bytes], values: list[bytes], ttl_seconds: int
+    ) -> None:
         """Use a script if that is allowed, since a pipeline costs this process several times as much."""
         if self._may_run_scripts:
             try:
-                await client.eval(_SET_ALL, len(keys), *keys, _TTL_SECONDS, *values)
+                await client.eval(_SET_ALL, len(keys), *keys, ttl_seconds, *values)
             except ResponseError as error:
                 if not (isinstance(error, NoPermissionError) or "unknown command" in str(error)):
                     raise
@@ -121,7 +125,7 @@ class RedisTier:
                 return
         pipeline = client.pipeline(transaction=False)
         for key, value in zip(keys, values, strict=True):
-            pipeline.set(key, value, ex=_TTL_SECONDS)
+            pipeline.set(key, value, ex=ttl_seconds)
         for reply in await pipeline.execute(raise_on_error=False):  # Its own error would quote a value.
             if isinstance(reply, Exception):
                 raise reply
@@ -135,17 +139,17 @@ class RedisTier:
         if isinstance(error, ReadOnlyError):  # After a failover, the name leads to the new primary.
             await self._node.connection_pool.disconnect(inuse_connections=False)
 
-    def _batches(self, scope: str, digests: Iterable[str]) -> Iterator[dict[str, str]]:
-        """Yield dicts from Redis key to digest, each within one cluster slot. Stop after a failure."""
+    def _batches(self, scope: str, digests: Iterable[str]) -> Iterator[tuple[bytes, list[str]]]:
+        """Yield digests of one cluster slot at a time, with their keys' prefix. Stop after a failure."""
         slots: dict[int, list[str]] = defaultdict(list)
         for digest in digests:
             slots[ord(digest[0]) % 16].append(digest)
         for slot, members in slots.items():
-            prefix = f"tunecache:{{{scope}{slot}}}:"
+            prefix = f"tunecache:{{{scope}{slot}}}:".encode()
             for start in range(0, len(members), _BATCH_KEYS):
                 if time.monotonic() < self._skip_until:
                     return
-                yield {prefix + digest: digest for digest in members[start : start + _BATCH_KEYS]}
+                yield prefix, members[start : start + _BATCH_KEYS]
 
     async def _connected(self) -> Redis | RedisCluster:
         if self._client is None:
@@ -181,6 +185,6 @@ def _describe(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error).partition(', with args')[0]}"
 
 
-def _checksum(redis_key: str, value: bytes) -> bytes:
-    """Checksum a key and its value, so that a corrupt or foreign value is treated as a miss."""
-    return zlib.crc32(value, zlib.crc32(redis_key.encode())).to_bytes(4)
+def _with_checksum(redis_key: bytes, value: bytes) -> bytes:
+    """Append a checksum of the key and the value, so that a corrupt or foreign value is treated as a miss."""
+    return value + crc32(value, crc32(redis_key)).to_bytes(4, "little")

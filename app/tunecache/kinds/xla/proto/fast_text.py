@@ -21,6 +21,7 @@ _LIMITS = Limits()
 _PIECE = re.compile(
     rb"""(
         (?:tuning_knobs\ \{[\w\s:-]*+\}\s*+)++  # A map's pairs form one piece, because they get sorted.
+        | (?:triton|gemm)\ \{[\w\s:-]*+\}  # So does a whole config, because configs repeat.
         | \w++:\ (?:[\w-]++|"(?:[^"\\\r\n]++|\\.)*+")
         | \w++\ \{
         | \}
@@ -28,12 +29,13 @@ _PIECE = re.compile(
     """,
     re.VERBOSE,
 )
+_CONFIG = re.compile(rb"(triton|gemm) \{(.*)\}", re.DOTALL)
 # Such a number fits every integer type, and is already in normal form.
 _SMALL_NUMBER = re.compile(rb"(\w+): ([1-9][0-9]{0,8})")
 
 
 class _Piece(NamedTuple):
-    """A scalar field, a whole map, or the start of a block, in both stored forms."""
+    """A scalar field, a whole map or config, or the start of a block, in both stored forms."""
 
     spec: FieldSpec
     text: str  # This is empty for a field that has its default value.
@@ -86,6 +88,12 @@ def _read_piece(message_type: str, source: bytes) -> _Piece | None:
         if spec and spec.type in MESSAGES and spec.type != MAP_ENTRY:
             return _Piece(spec, source.decode(), None)
         return None
+    if config := _CONFIG.fullmatch(source):
+        spec = MESSAGES[message_type].get(config[1].decode())
+        if not (spec and spec.type in MESSAGES and (inner := read(spec.type, config[2]))):
+            return None
+        text = " ".join(filter(None, (config[1].decode(), "{", inner[1], "}")))
+        return _Piece(spec, text, wire.record(spec.number, messages.to_binary(inner[0])))
     # Times and sizes differ from result to result, so they miss the cache and need a fast path.
     if number := _SMALL_NUMBER.fullmatch(source):
         spec = MESSAGES[message_type].get(number[1].decode())
