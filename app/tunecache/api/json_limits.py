@@ -7,6 +7,7 @@ from tunecache.core.errors import TooLargeError
 from tunecache.core.limits import Limits
 
 _NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b"[]{},")
+_NOT_SYNTAX = bytes(byte for byte in range(256) if byte not in b'[]{},:"')
 _DEPTH_CHANGE = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _FLAT_OBJECTS = re.compile(rb"(?:\{\})++")  # A run of empty objects is no deeper than one.
 _SLICE_BYTES = 1 << 16
@@ -32,9 +33,12 @@ class JsonLimitChecker:
             self._check(data[start : start + _SLICE_BYTES])
 
     def _check(self, data: bytes) -> None:
-        data = (self._open_escape + data).replace(b"\\\\", b"..").replace(b'\\"', b"..")
+        data = self._open_escape + data
+        if b"\\" in data:
+            data = data.replace(b"\\\\", b"..").replace(b'\\"', b"..")
         self._open_escape = b"\\" if data.endswith(b"\\") else b""
-        pieces = data.split(b'"')
+        # Most strings are empty once only these bytes are left, and dropping two quotes changes no state.
+        pieces = data.translate(None, _NOT_SYNTAX).replace(b'""', b"").split(b'"')
         outside_strings = pieces[1::2] if self._in_string else pieces[::2]
         structure = b"".join(outside_strings)
         punctuation = structure.translate(None, _NOT_STRUCTURE)

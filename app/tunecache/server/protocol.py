@@ -14,6 +14,24 @@ _STALLED_READER_SECONDS = 60
 _HEADERS_FOR_UVICORN = frozenset((b"content-length", b"transfer-encoding", b"expect", b"upgrade"))
 
 
+class _JoiningTransport:
+    """Sends a response's headers together with its body, since a write to a socket is costly."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._headers: bytes | None = None  # This is empty after the first write.
+        self.close = transport.close
+        self.is_closing = transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        # If the length is known, the body is ready, and uvicorn writes it next even if it is empty.
+        if self._headers is None and data.startswith(b"HTTP/1.1 200") and b"\ncontent-length:" in data:
+            self._headers = data
+        else:
+            self._transport.write((self._headers or b"") + data)
+            self._headers = b""
+
+
 class LimitedProtocol(HttpToolsProtocol):
     """Closes a connection whose headers are endless or late, or whose response is not being read.
 
@@ -49,6 +67,8 @@ class LimitedProtocol(HttpToolsProtocol):
             self._header_timer = None
         if not self._respond_from_memory():
             super().on_headers_complete()
+            if self.scope["method"] == "POST" and self.cycle and self.cycle.scope is self.scope:
+                self.cycle.transport = cast(asyncio.Transport, _JoiningTransport(self.transport))
 
     def on_message_complete(self) -> None:
         if not self._is_idle():

@@ -14,7 +14,7 @@ from tests.support.strategies import values
 from tunecache.core.errors import InvalidInputError
 from tunecache.core.limits import Limits
 from tunecache.formats import xla_fast_reader, xla_reader
-from tunecache.kinds.xla import classic, fingerprint
+from tunecache.kinds.xla import classic, fingerprint, results
 from tunecache.kinds.xla.proto import fast_text, messages
 from tunecache.kinds.xla.proto import text as textproto
 from tunecache.kinds.xla.proto.schema import CLASSES, MESSAGES
@@ -103,7 +103,7 @@ def assert_same_without_fast_path(read, data):
     with_fast_path = outcome(read)
     with (
         mock.patch.object(xla_fast_reader, "read", lambda *_: None),
-        mock.patch.object(fast_text, "read", lambda *_: None),
+        mock.patch.object(results, "from_printed", lambda *_: None),
     ):
         assert with_fast_path == outcome(read), data
 
@@ -168,6 +168,16 @@ def test_any_result_reads_the_same(kind, data):
         "gemm { algorithm: 0 algorithm: 1 }",
         "gemm { algorithm: 1 } } } results { result { gemm { algorithm: 1 }",
         "gemm { algorithm: 1 # }",
+        *(f"run_time {{ nanos: {nanos} }} {TRITON}" for nanos in (1, 127, 128, 999999999, 918273645, 2**31)),
+        f"scratch_bytes: 918273645 run_time {{ nanos: 5 }} {TRITON}",
+        f"run_time {{ seconds: 1 nanos: 5 }} {TRITON}",
+        f"run_time {{ nanos: 5 }} run_time {{ nanos: 6 }} {TRITON}",
+        f"# run_time {{ nanos: 5 }}\n{TRITON}",
+        "gemm { algorithm: 1 run_time { nanos: 5 } }",
+        'other { name: "run_time { nanos: 5 }" }',
+        "other { name: 'run_time { nanos: 5 }' }",
+        'run_time { nanos: 5 } other { name: "918273645" }',
+        "run_time { nanos: 5 }",
         "algorithm { tuning_knobs { key: 9 value: 1 } tuning_knobs { key: 2 } tuning_knobs { key: 9 } }",
         "algorithm { tuning_knobs { key: 9 } tuning_knobs { # a note\n key: 2 } tuning_knobs { key: 1 } }",
     ],

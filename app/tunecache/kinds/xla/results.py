@@ -3,19 +3,27 @@
 `message_type` is "AutotuneResult" for the classic format and "AutotuneValue" for the fingerprint format.
 """
 
+import re
 import sys
 from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
 
 from tunecache.core.entries import Result
 from tunecache.core.errors import InvalidInputError
 from tunecache.core.limits import Limits
 from tunecache.core.validation import storable_size
-from tunecache.kinds.xla.proto import fast_text, messages
+from tunecache.kinds.xla.proto import fast_text, messages, wire
 from tunecache.kinds.xla.proto import text as textproto
-from tunecache.kinds.xla.proto.schema import Message
+from tunecache.kinds.xla.proto.schema import MESSAGES, Message
 from tunecache.kinds.xla.proto.text import Field, FieldError
 
 _ALREADY_CHECKED = Limits(max_item_bytes=sys.maxsize, max_nesting=sys.maxsize)
+# With no quote before it, this can only be the result's own field. Real times are under a second.
+_TIMED = re.compile(rb'([^"]*?\brun_time \{\s*+nanos: )([1-9][0-9]{0,8})(\s*+\}.*+)', re.DOTALL)
+_PLACEHOLDER_NANOS = 918273645
+_RUN_TIME_FIELD = MESSAGES["AutotuneResult"]["run_time"].number
+_NANOS_FIELD = MESSAGES["Duration"]["nanos"].number
 
 
 def from_value(message_type: str, value: str | bytes, limits: Limits) -> Result:
@@ -39,11 +47,46 @@ def from_printed(message_type: str, data: bytes, limits: Limits) -> Result | Non
 
     When it does return a result, that is the same one that `from_fields` would return.
     """
+    if len(data) > fast_text.MAX_BYTES:
+        return None
+    # Many results differ only in their time, so the rest is checked once, and each time is put back into it.
+    if timed := _TIMED.fullmatch(data):
+        before, nanos, after = timed.groups()
+        if template := _template(message_type, before, after):
+            text = nanos.decode().join(template.text_parts)
+            return _check_size(Result(text, _run_time_binary(int(nanos)).join(template.binary_parts)), limits)
+    result = _read_printed(message_type, data)
+    return result and _check_size(result, limits)
+
+
+@lru_cache(2048)
+def _read_printed(message_type: str, data: bytes) -> Result | None:
     if (parsed := fast_text.read(message_type, data)) is None:
         return None
     message, text = parsed
     _check_config(message_type, message, may_be_new_backend=False)
-    return _check_size(Result(text, messages.to_binary(message)), limits)
+    return Result(text, messages.to_binary(message))
+
+
+class _Template(NamedTuple):
+    """The two stored forms of a valid result, each split at its time."""
+
+    text_parts: list[str]
+    binary_parts: list[bytes]
+
+
+@lru_cache(2048)
+def _template(message_type: str, before: bytes, after: bytes) -> _Template | None:
+    result = _read_printed(message_type, b"%b%d%b" % (before, _PLACEHOLDER_NANOS, after))
+    if not (result and result.text and result.binary):
+        return None
+    text_parts = result.text.split(str(_PLACEHOLDER_NANOS))
+    binary_parts = result.binary.split(_run_time_binary(_PLACEHOLDER_NANOS))
+    return _Template(text_parts, binary_parts) if len(text_parts) == len(binary_parts) == 2 else None
+
+
+def _run_time_binary(nanos: int) -> bytes:
+    return wire.record(_RUN_TIME_FIELD, wire.integer(_NANOS_FIELD, nanos))
 
 
 def from_fields(message_type: str, fields: list[Field], limits: Limits) -> Result:

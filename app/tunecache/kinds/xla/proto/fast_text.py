@@ -15,13 +15,12 @@ from tunecache.kinds.xla.proto import text as textproto
 from tunecache.kinds.xla.proto.schema import MAP_ENTRY, MESSAGES, FieldSpec, Message
 
 # This is far more than a real result needs, and it bounds the memory that cached pieces take.
-_MAX_BYTES = 2048
+MAX_BYTES = 2048
 _LIMITS = Limits()
 
 _PIECE = re.compile(
     rb"""(
         (?:tuning_knobs\ \{[\w\s:-]*+\}\s*+)++  # A map's pairs form one piece, because they get sorted.
-        | (?:triton|gemm)\ \{[\w\s:-]*+\}  # So does a whole config, because configs repeat.
         | \w++:\ (?:[\w-]++|"(?:[^"\\\r\n]++|\\.)*+")
         | \w++\ \{
         | \}
@@ -29,13 +28,12 @@ _PIECE = re.compile(
     """,
     re.VERBOSE,
 )
-_CONFIG = re.compile(rb"(triton|gemm) \{(.*)\}", re.DOTALL)
 # Such a number fits every integer type, and is already in normal form.
 _SMALL_NUMBER = re.compile(rb"(\w+): ([1-9][0-9]{0,8})")
 
 
 class _Piece(NamedTuple):
-    """A scalar field, a whole map or config, or the start of a block, in both stored forms."""
+    """A scalar field, a whole map, or the start of a block, in both stored forms."""
 
     spec: FieldSpec
     text: str  # This is empty for a field that has its default value.
@@ -48,7 +46,7 @@ def read(message_type: str, data: bytes) -> tuple[Message, str] | None:
     Nesting need not be checked. Only known fields are accepted, and they nest less deeply than the lowest
     limit that can be set.
     """
-    if len(data) > _MAX_BYTES:
+    if len(data) > MAX_BYTES:
         return None
     texts: list[str] = []
     binary = b""
@@ -88,12 +86,6 @@ def _read_piece(message_type: str, source: bytes) -> _Piece | None:
         if spec and spec.type in MESSAGES and spec.type != MAP_ENTRY:
             return _Piece(spec, source.decode(), None)
         return None
-    if config := _CONFIG.fullmatch(source):
-        spec = MESSAGES[message_type].get(config[1].decode())
-        if not (spec and spec.type in MESSAGES and (inner := read(spec.type, config[2]))):
-            return None
-        text = " ".join(filter(None, (config[1].decode(), "{", inner[1], "}")))
-        return _Piece(spec, text, wire.record(spec.number, messages.to_binary(inner[0])))
     # Times and sizes differ from result to result, so they miss the cache and need a fast path.
     if number := _SMALL_NUMBER.fullmatch(source):
         spec = MESSAGES[message_type].get(number[1].decode())
