@@ -3,6 +3,7 @@
 import compileall
 import signal
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import click
@@ -12,15 +13,18 @@ from benchmarks import (
     bump,
     busy,
     crowd,
+    day,
     explain,
     exports,
-    fleet,
+    first_sync,
     get,
     imports,
     inductor,
     invalidation,
+    large_namespace,
     lookup,
     neighbour,
+    overlap,
     pull,
     report,
     run,
@@ -28,28 +32,32 @@ from benchmarks import (
     templates,
     writes,
 )
-from benchmarks.results import Figure, Result
-from benchmarks.stack import serving, storage
+from benchmarks.results import Result
+from benchmarks.stack import new_database, serving, storage
 
-# The benchmarks that insert a million rows come last, so that Postgres's cleanup does not disturb the others.
+# Each has the section of the performance page that shows it. Those that insert a million rows come last, so
+# that Postgres's cleanup does not disturb the others.
 BENCHMARKS = {
-    "get": get.measure,
-    "lookup": lookup.measure,
-    "inductor": inductor.measure,
-    "templates": templates.measure,
-    "import": imports.measure,
-    "writes": writes.measure,
-    "run": run.measure,
-    "pull": pull.measure,
-    "sizing": sizing.measure,
-    "busy": busy.measure,
-    "crowd": crowd.measure,
-    "neighbour": neighbour.measure,
-    "fleet": fleet.measure,
-    "explain": explain.measure,
-    "invalidation": invalidation.measure,
-    "export": exports.measure,
-    "bump": bump.measure,
+    "get": (get.measure, "server"),
+    "lookup": (lookup.measure, "server"),
+    "import": (imports.measure, "server"),
+    "writes": (writes.measure, "server"),
+    "run": (run.measure, "fleet"),
+    "pull": (pull.measure, "fleet"),
+    "first-sync": (first_sync.measure, "fleet"),
+    "sizing": (sizing.measure, "server"),
+    "busy": (busy.measure, "server"),
+    "day": (day.measure, "day"),
+    "inductor": (inductor.measure, "fleet"),
+    "templates": (templates.measure, "fleet"),
+    "overlap": (overlap.measure, "fleet"),
+    "large-namespace": (large_namespace.measure, "fleet"),
+    "neighbour": (neighbour.measure, "neighbour"),
+    "explain": (explain.measure, "server"),
+    "invalidation": (invalidation.measure, "fleet"),
+    "crowd": (crowd.measure, "fleet"),
+    "export": (exports.measure, "server"),
+    "bump": (bump.measure, "server"),
 }
 
 
@@ -66,18 +74,19 @@ def main(names: tuple[str, ...], write_docs: bool) -> None:
     compileall.compile_dir(Path(tunecache.__file__).parent, quiet=1)
     # Treat SIGTERM like Ctrl-C, so that the servers are stopped on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    results: list[Result] = []
+    sections: dict[str, list[Result]] = defaultdict(list)
     with storage() as stores:
         for name in names or BENCHMARKS:
+            measure, section = BENCHMARKS[name]
             started = time.monotonic()
-            with serving(stores) as stack:
-                measured = [*BENCHMARKS[name](stack)]
-                measured.append(Figure(f"`{name}`: the server's peak memory", f"{stack.peak_mib():,.0f} MiB"))
+            # A new database keeps the background work on one benchmark's entries from disturbing the next.
+            with new_database(stores) as own, serving(own) as stack:
+                measured = [*measure(stack)]
             click.echo(f"{name} ({time.monotonic() - started:.0f} s)")
             click.echo("".join(f"  {report.line(result)}\n" for result in measured))
-            results += measured
+            sections[section] += measured
         if write_docs:
-            report.write_docs(results, stores)
+            report.write_docs(sections, stores)
 
 
 main()

@@ -39,6 +39,7 @@ def measure(stack: Stack) -> Iterator[Result]:
         latency = timing.latency(measured.p50_ms, measured.p99_ms)
         yield Figure(f"{work}, {when}", f"{measured.per_second:,.0f}/s, {latency}")
     yield Figure(f"the 100 MB import, of {entries:,} entries", f"{seconds:.1f} s")
+    yield Figure("the server's peak memory during that import", f"{stack.peak_mib():,.0f} MiB")
 
 
 def _huge_file() -> tuple[bytes, int]:

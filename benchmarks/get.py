@@ -48,12 +48,13 @@ def measure(stack: Stack) -> Iterator[Result]:
         )
     medians = {name: load.typical(loads) for name, loads in rounds.items()}
     tunecache = medians["tunecache"]
-    for name, target in ((_FASTAPI, at_least(6)), (_NGINX, None), (_REDIS, None)):
+    for name, target in ((_FASTAPI, at_least(7)), (_NGINX, None), (_REDIS, None)):
         yield Comparison(_WORK, name, "requests/s", tunecache.per_second, medians[name].per_second, target)
     yield Comparison(
-        _WORK, _BARE, "µs of CPU", tunecache.cpu_microseconds, medians[_BARE].cpu_microseconds, at_most(1.5)
+        _WORK, _BARE, "µs of CPU", tunecache.cpu_microseconds, medians[_BARE].cpu_microseconds, at_most(1.4)
     )
     yield from (Figure(f"{_WORK}: {name}", str(measured)) for name, measured in medians.items())
+    yield Figure(f"{_WORK}: the server's peak memory", f"{stack.peak_mib():,.0f} MiB")
 
 
 def _checked_cases(url: str, by_path: Mapping[str, corpus.Sample], headers: Mapping[str, str]) -> list[Case]:

@@ -28,7 +28,7 @@ def measure(stack: Stack) -> Iterator[Result]:
             lambda: reference_parse(text, text=True), lambda file: entry_set(file) == expected
         )
 
-    rounds = timing.alternate({"upload": upload, "parse": parse}, 3, warm_up=0)
+    rounds = timing.alternate({"upload": upload, "parse": parse}, 5, warm_up=0)
     upload_ms, parse_ms = map(median, rounds.values())
     work = f"import {_ENTRIES:,} entries of text"
-    yield Comparison(work, "`text_format.Parse` alone", "ms", upload_ms, parse_ms, at_most(0.7))
+    yield Comparison(work, "`text_format.Parse` alone", "ms", upload_ms, parse_ms, at_most(0.5))

@@ -8,12 +8,13 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks import timing
-from benchmarks.results import Comparison, Figure, Result
+from benchmarks.results import Comparison, Result, at_most
 from benchmarks.stack import Stack
 from tests.faults.link import Link
 from tests.support.processes import ROOT
 
 _KERNELS = 500
+_ROUNDS = 5
 _REDIS = "Inductor's Redis backend"
 _ONE_WAY_SECONDS = 0.0005
 
@@ -21,6 +22,7 @@ _ONE_WAY_SECONDS = 0.0005
 def measure(stack: Stack) -> Iterator[Result]:
     python = subprocess.check_output([ROOT / "scripts/frameworks-env"], text=True).strip()
     ns = stack.server.namespace()
+    ns.write()
     redis = stack.storage.redis
     command = [python, Path(__file__).with_name("inductor_kernels.py")]
 
@@ -45,25 +47,25 @@ def measure(stack: Stack) -> Iterator[Result]:
         to_redis.delayed(_ONE_WAY_SECONDS),
     ):
 
-        def look_up(variables: dict[str, str], *, save: bool = False) -> float:
+        def look_up(variables: dict[str, str], *, hits: int = _KERNELS, save: bool = False) -> float:
             request = {"kernels": _KERNELS, "variables": variables, "save": save}
             print(json.dumps(request), file=worker.stdin, flush=True)
             reply = json.loads(worker.stdout.readline())
-            assert reply["correct"] == (0 if save else _KERNELS), reply
+            assert reply["correct"] == hits, reply
             return reply["milliseconds"]
 
         loopback = sides(stack.server.port, redis.port)
-        cold = {name: look_up(variables, save=True) for name, variables in loopback.items()}
+        misses = {name: partial(look_up, variables, hits=0) for name, variables in loopback.items()}
+        plugin_ms, redis_ms = map(median, timing.alternate(misses, _ROUNDS).values())
+        yield Comparison(f"Inductor misses {_KERNELS} kernels", _REDIS, "ms", plugin_ms, redis_ms, at_most(1))
+        for variables in loopback.values():
+            look_up(variables, hits=0, save=True)
         for where, backends in (
             ("on loopback", loopback),
             ("1 ms away", sides(to_server.port, to_redis.port)),
         ):
             rounds = timing.alternate(
-                {name: partial(look_up, variables) for name, variables in backends.items()}, 11
+                {name: partial(look_up, variables) for name, variables in backends.items()}, _ROUNDS
             )
             plugin_ms, redis_ms = map(median, rounds.values())
             yield Comparison(f"Inductor finds {_KERNELS} kernels, {where}", _REDIS, "ms", plugin_ms, redis_ms)
-        yield Figure(
-            f"Inductor misses {_KERNELS} kernels, on loopback, one round",
-            "; ".join(f"{name} {ms:,.0f} ms" for name, ms in cold.items()),
-        )

@@ -4,12 +4,11 @@ import itertools
 from collections.abc import Iterator
 from functools import partial
 from statistics import median
-from typing import Any
 
 from benchmarks import corpus, large, timing
 from benchmarks.results import Comparison, Figure, Result, at_most
 from benchmarks.stack import Stack
-from tests.support.server import Namespace
+from tests.support.follower import follow
 
 _LARGE, _SMALL = 100_000, 1000
 _INVALIDATIONS = 10_000
@@ -25,7 +24,7 @@ def _sync_and_undo(stack: Stack) -> Iterator[Result]:
     syncs = {}
     for entries in (_LARGE, _SMALL):
         ns = large.namespace_of(stack, entries)
-        cursor, first_bytes = _download(ns)
+        _, cursor, _ = follow(ns)
         digest = corpus.sample(0).key.digest
         ns.post("invalidate", digests=[digest])
         fetch = partial(ns.request, "GET", "changes", params={"cursor": cursor, "removals": True})
@@ -37,16 +36,13 @@ def _sync_and_undo(stack: Stack) -> Iterator[Result]:
             ),
         )
         if entries == _LARGE:
-            sizes = f"{len(fetch().content):,} bytes; a first sync takes {first_bytes:,}"
-            yield Figure(f"sync after 1 of {_LARGE:,} entries is invalidated", sizes)
+            work = f"sync after 1 of {_LARGE:,} entries is invalidated"
+            yield Comparison(work, "a limit of 10 KB", "bytes", len(fetch().content), 10_000, at_most(1))
     sides = {"large": syncs[_LARGE], "small": syncs[_SMALL]}
     large_ms, small_ms = map(median, timing.alternate(sides, _ROUNDS).values())
     work = f"sync after 1 of {_LARGE:,} entries is invalidated"
     yield Comparison(work, f"1 of {_SMALL:,}", "ms", large_ms, small_ms, at_most(2))
 
-    # The other benchmarks need these namespaces whole.
-    for entries in (_LARGE, _SMALL):
-        stack.server.namespace(f"entries-{entries}").post("undo")
     ns = stack.namespace_with(corpus.samples(_LARGE))
     ns.post("bump")
     preview_ms, undo_ms = (
@@ -59,19 +55,6 @@ def _sync_and_undo(stack: Stack) -> Iterator[Result]:
         f"undo a bump of {_LARGE:,} entries",
         f"{undo_ms / 1000:.1f} s, after a preview of {preview_ms / 1000:.1f} s",
     )
-
-
-def _download(ns: Namespace) -> tuple[str, int]:
-    """Fetch every change, and return the last cursor and the number of bytes received."""
-    query: dict[str, Any] = {}
-    received = 0
-    while True:
-        response = ns.request("GET", "changes", params=query)
-        received += len(response.content)
-        page = response.json()
-        if not page["more"]:
-            return page["cursor"], received
-        query = {"cursor": page["cursor"]}
 
 
 def _late_write(stack: Stack) -> Comparison:

@@ -8,7 +8,7 @@ from statistics import median
 import httpx
 
 from benchmarks import baselines, corpus, timing
-from benchmarks.results import Comparison, Figure, Result, at_least, at_most
+from benchmarks.results import Comparison, Result, at_least, at_most
 from benchmarks.stack import Stack
 
 _KEYS = 10_000
@@ -47,7 +47,5 @@ def measure(stack: Stack) -> Iterator[Result]:
     tunecache_ms = median_ms["tunecache"]
     rates = {name: _KEYS / ms * 1000 for name, ms in median_ms.items()}
     yield Comparison(_WORK, _GET_PER_KEY, "keys/s", rates["tunecache"], rates[_GET_PER_KEY], at_least(6))
-    yield Comparison(_WORK, _MGET, "ms", tunecache_ms, median_ms[_MGET], at_most(3))
+    yield Comparison(_WORK, _MGET, "ms", tunecache_ms, median_ms[_MGET], at_most(1.2))
     yield Comparison(_WORK, _NGINX, "ms", tunecache_ms, median_ms[_NGINX])
-    for name, times in rounds.items():
-        yield Figure(f"{_WORK}: {name}", timing.latency(median_ms[name], timing.percentile(times, 99)))

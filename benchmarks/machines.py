@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.stack import Stack
@@ -21,11 +22,13 @@ def start_up() -> int:
     return subprocess.call([sys.executable, "-c", code])
 
 
-def start(stack: Stack, machine: Machine, subcommand: str, *arguments: object) -> subprocess.Popen[str]:
+def start(
+    stack: Stack, machine: Machine, subcommand: str, *arguments: object, launcher: Sequence[str] = ()
+) -> subprocess.Popen[str]:
     """Start `tunecache SUBCOMMAND` with its default timeout, as in an active environment that has JAX."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     variables = {"TUNECACHE_TOKEN": stack.token, "PATH": path}
-    return machine.start(*arguments, subcommand=subcommand, env=variables, patient=False)
+    return machine.start(*arguments, subcommand=subcommand, env=variables, patient=False, launcher=launcher)
 
 
 def finish(command: subprocess.Popen[str]) -> str:

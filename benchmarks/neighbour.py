@@ -1,7 +1,6 @@
 """Measures one tenant's lookups and writes while another does each thing that could deny service."""
 
 import json
-import secrets
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -12,9 +11,8 @@ from statistics import quantiles
 
 from benchmarks import resources
 from benchmarks.results import Comparison, Figure, Result, at_most
-from benchmarks.stack import Stack, Storage, serving
+from benchmarks.stack import Stack, Storage, new_database, serving
 from tests.faults import noise
-from tests.support.processes import sql
 from tests.support.samples import entry, gemm
 
 _SECONDS = 6
@@ -41,7 +39,7 @@ def measure(stack: Stack) -> Iterator[Result]:
                 baseline = measured.result()
             for call in during:
                 yield Comparison(
-                    f"p99 of a {call} during another tenant's {make_noise.__doc__}",
+                    f"p99 of a {call} during {make_noise.__doc__}",
                     "as many plain lookups",
                     "ms",
                     during[call],
@@ -56,11 +54,8 @@ def measure(stack: Stack) -> Iterator[Result]:
 @contextmanager
 def _new_server(storage: Storage) -> Iterator[Stack]:
     """Start on an empty database, so that no earlier noise has left work for the background tasks."""
-    name = f"neighbour_{secrets.token_hex(8)}"
-    sql(storage.database_url, f"CREATE DATABASE {name}")
-    with serving(Storage(f"{storage.database_url.rpartition('/')[0]}/{name}", storage.redis)) as stack:
+    with new_database(storage) as own, serving(own) as stack:
         yield stack
-    sql(storage.database_url, f"DROP DATABASE {name} WITH (FORCE)")
 
 
 def _behave(neighbour: noise.Neighbour, requests: int) -> None:

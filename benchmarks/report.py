@@ -3,42 +3,51 @@
 import os
 import platform
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from benchmarks import chart
-from benchmarks.results import Comparison, Figure, Result
+from benchmarks.results import Comparison, Figure, Result, Table
 from benchmarks.stack import Storage
 from tests.support.processes import ROOT, sql
 
 _PAGE = ROOT / "docs/reference/performance.md"
-_START, _END = "<!-- results: written by python -m benchmarks --write-docs -->", "<!-- end of results -->"
+_END = "<!-- end -->"
+_CHARTED_SECTIONS = ("day", "fleet", "server")
 
 
 def line(result: Result) -> str:
+    if isinstance(result, Table):
+        return _table(result.head, result.rows)
     if isinstance(result, Figure):
         return f"{result.name}: {result.value}"
     work, baseline, value, baseline_value, ratio, target = _cells(result)
     return f"{work}: {value}; {baseline}: {baseline_value}; ratio {ratio}, target {target}"
 
 
-def write_docs(results: Sequence[Result], storage: Storage) -> None:
-    comparisons = [result for result in results if isinstance(result, Comparison)]
-    comparisons.sort(key=lambda comparison: comparison.target is None)
-    figures = [(result.name, result.value) for result in results if isinstance(result, Figure)]
-    parts = (
-        _START,
-        f"Measured on {_machine(storage)}.",
-        "![Each ratio against its target](performance.svg)",
-        _table(
-            ("Work", "Compared with", "tunecache", "Baseline", "Ratio", "Target"), map(_cells, comparisons)
-        ),
-        _table(("Figure", "Measured"), figures),
-        _END,
-    )
-    page = _PAGE.read_text()
-    _PAGE.write_text(page[: page.index(_START)] + "\n\n".join(parts) + page[page.index(_END) + len(_END) :])
-    _PAGE.with_suffix(".svg").write_text(chart.draw(comparisons))
+def write_docs(sections: Mapping[str, Sequence[Result]], storage: Storage) -> None:
+    """Rewrite the tables of each section of the page, and the chart. The text around them stays."""
+    page = _replace(_PAGE.read_text(), "machine", f"These results are from one run on {_machine(storage)}.")
+    for section, results in sections.items():
+        page = _replace(page, section, "\n\n".join(_tables(results)))
+    _PAGE.write_text(page)
+    charted = [result for section in _CHARTED_SECTIONS for result in sections[section]]
+    _PAGE.with_suffix(".svg").write_text(chart.draw([row for row in charted if isinstance(row, Comparison)]))
+
+
+def _replace(page: str, name: str, text: str) -> str:
+    before, start, rest = page.partition(f"<!-- {name}: written by make bench -->")
+    return f"{before}{start}\n\n{text}\n\n{rest[rest.index(_END) :]}"
+
+
+def _tables(results: Sequence[Result]) -> Iterator[str]:
+    yield from (line(result) for result in results if isinstance(result, Table))
+    if comparisons := [result for result in results if isinstance(result, Comparison)]:
+        comparisons.sort(key=lambda comparison: comparison.target is None)
+        head = ("Work", "Compared with", "tunecache", "Baseline", "Ratio", "Target")
+        yield _table(head, map(_cells, comparisons))
+    if figures := [(result.name, result.value) for result in results if isinstance(result, Figure)]:
+        yield _table(("Figure", "Measured"), figures)
 
 
 def _cells(row: Comparison) -> tuple[str, ...]:
@@ -51,7 +60,7 @@ def _cells(row: Comparison) -> tuple[str, ...]:
 
 
 def _quantity(value: float, unit: str) -> str:
-    decimals = 1 if value < 100 else 0
+    decimals = 1 if value < 100 and isinstance(value, float) else 0
     return f"{value:,.{decimals}f} {unit}"
 
 

@@ -1,6 +1,5 @@
 """Reads a running process's CPU time and peak memory from Linux's /proc."""
 
-import os
 import re
 from pathlib import Path
 
@@ -8,9 +7,9 @@ from tests.support.processes import Process
 
 
 def cpu_seconds(program: Process) -> float:
-    fields = Path(f"/proc/{program.process.pid}/stat").read_text().rpartition(")")[2].split()
-    user, system = fields[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+    # `stat` counts in ticks of 10 ms, which is too coarse for one request. The server's threads never end.
+    threads = Path(f"/proc/{program.process.pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
 
 def peak_mib(program: Process) -> float:

@@ -1,5 +1,6 @@
 """The types that a benchmark reports."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -50,4 +51,12 @@ class Figure:
     value: str
 
 
-Result = Comparison | Figure
+@dataclass(frozen=True, slots=True)
+class Table:
+    """Formatted measurements of several systems, with a column for each."""
+
+    head: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+Result = Comparison | Figure | Table

@@ -4,12 +4,16 @@ from collections.abc import Callable, Iterator
 from statistics import mean, median
 
 from benchmarks import corpus, resources
-from benchmarks.results import Figure, Result
+from benchmarks.results import Comparison, Figure, Result, at_most
 from benchmarks.stack import Stack, serving
+from tests.support.follower import follow
 from tests.support.processes import sql, wait_until
+from tests.support.server import Namespace
 from tunecache import Key
 
 _ENTRIES = 10_000
+_WARM_UP_KEYS = 100
+_SYNCS = 300
 
 
 def measure(stack: Stack) -> Iterator[Result]:
@@ -18,7 +22,8 @@ def measure(stack: Stack) -> Iterator[Result]:
     keys = [sample.key for sample in samples]
     results = [sample.result for sample in samples]
     digests = [key.digest for key in keys]
-    ns = stack.server.namespace()
+    ns, imported = stack.server.namespace(), stack.server.namespace()
+    content = corpus.text_file(samples)
     key_bytes = sum(len(key.device) + len(key.hlo) for key in keys) / _ENTRIES
     yield Figure(
         "mean key and result", f"{key_bytes:,.0f} and {sum(map(len, results)) / _ENTRIES:,.0f} bytes"
@@ -35,17 +40,48 @@ def measure(stack: Stack) -> Iterator[Result]:
 
     cpu = {
         "entry written in batches of 1,000": _cpu_per_entry(stack, put),
-        "entry imported": _cpu_per_entry(stack, lambda: stack.namespace_with(samples)),
+        "entry imported": _cpu_per_entry(stack, lambda: stack.upload(imported, content).is_success),
     }
+
+    def cpu_on_a_new_replica(*, with_empty_redis: bool) -> float:
+        """Look up every key on a server that has none in memory, but has served another namespace."""
+        with serving(stack.storage) as replica:
+            replica.client(other).get_many(digests[:_WARM_UP_KEYS])
+            if with_empty_redis:
+                wait_until(lambda: redis.dbsize() >= _WARM_UP_KEYS, "the warm-up to reach Redis")
+                redis.flushall()
+            cpu_before = resources.cpu_seconds(replica.server)
+            with replica.client(ns) as client:
+                assert client.get_many(digests) == results
+            wait_until(lambda: redis.dbsize() >= _ENTRIES, "the results to be cached in Redis")
+            return (resources.cpu_seconds(replica.server) - cpu_before) / _ENTRIES * 1e6
+
     redis.flushall()
-    cpu["digest looked up in Postgres"] = cpu_to_look_up(stack, digests)
-    wait_until(lambda: redis.dbsize() >= _ENTRIES, "the results to be cached in Redis")
+    other = stack.namespace_with(samples[:_WARM_UP_KEYS])
+    for indexed in (ns, other, imported):
+        while indexed.post("explain", keys=[])["unindexed"]:  # Otherwise a replica would do this meanwhile.
+            pass
+    rounds = [[cpu_on_a_new_replica(with_empty_redis=empty) for empty in (True, False)] for _ in range(3)]
+    postgres_cpu, redis_cpu = map(median, zip(*rounds, strict=True))
+    assert ns.get("stats")["tiers"] == {
+        "database": 3 * _ENTRIES,
+        "redis": 3 * _ENTRIES,
+        "memory": 0,
+        "local": 0,
+    }
+    yield Comparison(
+        "a key found in Redis",
+        "one found in Postgres",
+        "µs of server CPU",
+        redis_cpu,
+        postgres_cpu,
+        at_most(0.5),
+    )
     yield Figure("Postgres per entry", _postgres_bytes(stack, ns.name))
     yield Figure("Redis per cached result", _redis_bytes(stack))
-    with serving(stack.storage) as replica:
-        cpu["digest looked up in Redis"] = cpu_to_look_up(replica, digests)
     cpu["digest looked up in memory"] = median(cpu_to_look_up(stack, digests) for _ in range(5))
     cpu["whole key looked up in memory"] = median(cpu_to_look_up(stack, keys) for _ in range(3))
+    cpu["request for changes, when there are none"] = _cpu_of_an_empty_sync(stack, ns)
     for operation, microseconds in cpu.items():
         yield Figure(f"server CPU per {operation}", f"{microseconds:,.0f} µs")
 
@@ -56,8 +92,17 @@ def _cpu_per_entry(stack: Stack, succeeds: Callable[[], object]) -> float:
     return (resources.cpu_seconds(stack.server) - before) / _ENTRIES * 1e6
 
 
+def _cpu_of_an_empty_sync(stack: Stack, ns: Namespace) -> float:
+    query = {"removals": True, "toolchain": "jaxlib-0.12.1"}
+    _, cursor, _ = follow(ns, **query)
+    before = resources.cpu_seconds(stack.server)
+    for _ in range(_SYNCS):
+        assert not ns.get("changes", cursor=cursor, **query)["results"]
+    return (resources.cpu_seconds(stack.server) - before) / _SYNCS * 1e6
+
+
 def _postgres_bytes(stack: Stack, namespace: str) -> str:
-    """Measure a copy of one namespace's rows, because other benchmarks have used the real table."""
+    """Measure a copy of one namespace's rows, because the real table has others too."""
     database = stack.storage.database_url
     sql(database, "CREATE TABLE sized (LIKE entries INCLUDING ALL)")
     in_namespace = "namespace_id = (SELECT id FROM namespaces WHERE name = $1)"

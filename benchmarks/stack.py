@@ -11,13 +11,13 @@ import httpx
 
 import tunecache
 from benchmarks import corpus, resources
-from tests.support.processes import Postgres, Redis
+from tests.support.processes import Postgres, Redis, sql
 from tests.support.server import Namespace, Server
 
 
 @dataclass(frozen=True, slots=True)
 class Storage:
-    """The Postgres database and the Redis that all the benchmarks of a run share."""
+    """A Postgres database, and a Redis."""
 
     database_url: str
     redis: Redis
@@ -56,6 +56,14 @@ def storage() -> Iterator[Storage]:
     # The write-ahead log has room for a million rows, so that no checkpoint starts in the middle of a round.
     with Postgres(fsync="on", max_connections=200, max_wal_size="4GB") as postgres, Redis() as redis:
         yield Storage(postgres.new_database(), redis)
+
+
+@contextmanager
+def new_database(stores: Storage) -> Iterator[Storage]:
+    name = f"benchmark_{secrets.token_hex(8)}"
+    sql(stores.database_url, f"CREATE DATABASE {name}")
+    yield Storage(f"{stores.database_url.rpartition('/')[0]}/{name}", stores.redis)
+    sql(stores.database_url, f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @contextmanager

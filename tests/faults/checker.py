@@ -13,12 +13,22 @@ from math import inf
 from operator import attrgetter
 
 from tests.faults.episode_checker import check_episode
-from tests.faults.history import ANSWERED, EPISODE_PREFIX, FIRST_VERSION, UNSENT, WRONG, Call, Violation
+from tests.faults.history import (
+    ANSWERED,
+    EPISODE_PREFIX,
+    FIRST_VERSION,
+    JOB_WRITE,
+    UNSENT,
+    WRONG,
+    Call,
+    Violation,
+)
 
 READABLE = "an acknowledged write is readable until it is invalidated, and an outage is never a miss"
 ONE_WINNER = "a key has one winner between invalidations"
 NOT_STALE = "no call that starts after an invalidation has returned sees what it invalidated"
 SUBMITTED = "a winner was submitted for its key, in a complete request that was not reported as a conflict"
+OUTDATED_JOB = "no result of a job that began before a bump is seen after it"
 VERSION = "a namespace's version counts its bumps"
 WELL_FORMED = "every response is one that the API allows"
 
@@ -92,6 +102,7 @@ def _check_namespace(calls):
         # One bug in the server breaks several rules at once, so only the most specific one is reported.
         if violation := (
             _stale_read(key, lifetimes, removals)
+            or _result_of_outdated_job(key, lifetimes, bumps)
             or _second_winner(key, lifetimes, removals)
             or _lost_result(key, lifetimes, misses, deletions)
         ):
@@ -158,6 +169,21 @@ def _stale_read(key, lifetimes, removals):
     return None
 
 
+def _result_of_outdated_job(key, lifetimes, bumps):
+    """Find a result that was read after a bump had returned, although its job began before that bump."""
+    for lifetime in lifetimes:
+        if lifetime.write.kind == JOB_WRITE and lifetime.write.details:
+            later = bisect_right(bumps, lifetime.write.details["began_at"], key=_start)
+            if later < len(bumps) and bumps[later].done_by < lifetime.last.start:
+                proof = {
+                    "began": lifetime.write,
+                    "then bumped": bumps[later],
+                    "saw its result": lifetime.last,
+                }
+                return Violation(OUTDATED_JOB, key, proof)
+    return None
+
+
 def _second_winner(key, lifetimes, removals):
     """Find two winners with no removal between them.
 
@@ -194,7 +220,7 @@ def _lost_result(key, lifetimes, misses, deletions):
     vacancies += [
         (lifetime.write.start, lifetime.won_by, ONE_WINNER, lifetime.first)
         for lifetime in lifetimes
-        if lifetime.write.kind == "write"
+        if lifetime.write.kind in ("write", JOB_WRITE)
     ]
     answered = [call for call in deletions if call.outcome == ANSWERED]
     unanswered = [call for call in deletions if call.outcome != ANSWERED]

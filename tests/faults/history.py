@@ -6,6 +6,9 @@ from math import inf
 FIRST_VERSION = 22
 EPISODE_PREFIX = "episode-"  # The namespaces that start with this have their own calls and rules.
 
+# A job reads its directory once it is synced, and then writes the results that were missing.
+JOB_READ, JOB_WRITE = "job read", "job write"
+
 ANSWERED = "answered"
 # The call is in flight, timed out, lost its connection or got a 503. It may take effect later, or never.
 UNKNOWN = "unknown"
@@ -17,7 +20,7 @@ WRONG = "wrong"  # The call got a response that the API does not allow.
 class Call:
     """One request and its outcome, as the client saw them."""
 
-    kind: str  # One of lookup, get, write, replace, invalidate or bump, or a kind from episodes.py.
+    kind: str  # One of lookup, get, write, replace, invalidate or bump, or a kind of jobs or episodes.
     start: float
     end: float = inf
     outcome: str = UNKNOWN
@@ -28,7 +31,7 @@ class Call:
     namespace: str = "default"
     replica: str = ""
     note: str = ""
-    details: dict | None = None  # What the rules of an episode need to know about the call.
+    details: dict | None = None  # What the rules of an episode or a job need to know about the call.
 
     @property
     def done_by(self):
@@ -37,7 +40,7 @@ class Call:
 
     def versioned_keys(self):
         """Return the keys, with the namespace's version filled in where a key has none."""
-        return [(name, version or self.version) for name, version in self.keys]
+        return [key if key[1] else (key[0], self.version) for key in self.keys]
 
 
 @dataclass(frozen=True, slots=True)

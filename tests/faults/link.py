@@ -21,10 +21,15 @@ class Link(ThreadingTCPServer):
         self._is_cut = False
         self._delay = 0
         self._sizes_to_clients = []
+        self._sizes_to_server = []
 
     @property
     def bytes_to_clients(self):
         return sum(self._sizes_to_clients)
+
+    @property
+    def bytes_to_server(self):
+        return sum(self._sizes_to_server)
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -71,8 +76,7 @@ class Link(ThreadingTCPServer):
             while data := source.recv(1 << 16):
                 if delay := self._delay:
                     time.sleep(delay)
-                if sink in self._clients:
-                    self._sizes_to_clients.append(len(data))
+                (self._sizes_to_clients if sink in self._clients else self._sizes_to_server).append(len(data))
                 sink.sendall(data)
         _disconnect(source, sink)
 

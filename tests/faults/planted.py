@@ -12,6 +12,7 @@ from tunecache.service.entries.invalidation import InvalidationService
 from tunecache.service.entries.resolution import WriteResolver
 from tunecache.service.entries.undo import _Restoration
 from tunecache.service.sync import changes as change_service
+from tunecache.service.sync.shared_pages import SharedPages
 from tunecache.store.queries import changes, entries, history
 
 
@@ -75,6 +76,11 @@ def any_change_resets_a_follower():
     change_service._find_position = lambda connection, namespace, request, head: find_position(
         connection, namespace, with_changes(request, removals=False), head
     )
+
+
+def shared_page_outlives_its_epoch():
+    entry = SharedPages.entry
+    SharedPages.entry = lambda self, epoch, query, caller: entry(self, "any epoch", query, caller)
 
 
 def undo_drops_labels():

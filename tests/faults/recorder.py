@@ -38,7 +38,12 @@ class Recorder:
             connection.close()
 
     def lookup(self, replica, namespace, keys):
-        body = {"keys": list(map(_fields, keys))}
+        body = {"keys": list(map(key_fields, keys))}
+        return self.call(replica, namespace, "lookup", "lookup", body, _read_results, keys=keys)
+
+    def lookup_digests(self, replica, namespace, keys):
+        """Look up keys that have versions, formatted as the Python client does it, for the fast path."""
+        body = {"keys": [{"digest": _digest(key)} for key in keys]}
         return self.call(replica, namespace, "lookup", "lookup", body, _read_results, keys=keys)
 
     def get(self, replica, namespace, key):
@@ -70,11 +75,11 @@ class Recorder:
         submitted = self.new_results(size)
         as_json = json.dumps({"entries": _entries(keys, submitted)}).encode()
         body = text_file(*submitted) if route == "import" else as_json
-        index, call = self._begin(replica, namespace, "write", keys=keys, submitted=submitted)
+        index, call = self.begin(replica, namespace, "write", keys=keys, submitted=submitted)
         with closing(HTTPConnection("127.0.0.1", replica.port)) as connection:
             headers = _authorization(replica) | {"Content-Length": len(body) + 1}
             connection.request("POST", f"/v1/namespaces/{namespace}/{route}", body, headers)
-        return self._finish(index, call, outcome=UNSENT, note=f"/{route}, truncated")
+        return self.finish(index, call, outcome=UNSENT, note=f"/{route}, truncated")
 
     def conclude(self, last_call, kind, **details):
         """Record what a series of calls has shown, under the times of the last one."""
@@ -85,33 +90,33 @@ class Recorder:
         with self._lock:
             return tuple(sys.intern(gemm(next(self._algorithms))) for _ in range(count))
 
-    def _begin(self, replica, namespace, kind, **fields):
+    def begin(self, replica, namespace, kind, **fields):
         """Record a call before it is sent, so that a concurrent check knows about its possible effects."""
         with self._lock:
             call = Call(kind, time.monotonic(), namespace=namespace, replica=f":{replica.port}", **fields)
             self.history.append(call)
             return len(self.history) - 1, call
 
-    def _finish(self, index, call, **fields):
+    def finish(self, index, call, **fields):
         with self._lock:
             self.history[index] = call = replace(call, end=time.monotonic(), **fields)
             self.operations += len(call.seen)
             return call
 
     def call(self, replica, namespace, kind, route, body, read, parse=json.loads, **fields):
-        index, call = self._begin(replica, namespace, kind, **fields)
+        index, call = self.begin(replica, namespace, kind, **fields)
         try:
             status, content = self._exchange(replica, f"/v1/namespaces/{namespace}/{route}", body)
         except (OSError, HTTPException) as error:
             outcome = UNSENT if isinstance(error, ConnectionRefusedError) else UNKNOWN
-            return self._finish(index, call, outcome=outcome, note=type(error).__name__)
+            return self.finish(index, call, outcome=outcome, note=type(error).__name__)
         if status == 503:
-            return self._finish(index, call, outcome=UNKNOWN, note="503")
+            return self.finish(index, call, outcome=UNKNOWN, note="503")
         try:
             observed = read(call, status, parse(content))
         except (AssertionError, KeyError, ValueError):
-            return self._finish(index, call, outcome=WRONG, note=f"{status} {content.decode()}")
-        return self._finish(index, call, outcome=ANSWERED, note=str(status), **observed)
+            return self.finish(index, call, outcome=WRONG, note=f"{status} {content.decode()}")
+        return self.finish(index, call, outcome=ANSWERED, note=str(status), **observed)
 
     def _exchange(self, replica, path, body):
         try:
@@ -119,7 +124,7 @@ class Recorder:
         except IndexError:
             connection = HTTPConnection("127.0.0.1", replica.port, timeout=_TIMEOUT_SECONDS)
         try:
-            content = body and json.dumps(body).encode()
+            content = body and json.dumps(body, separators=(",", ":")).encode()
             connection.request("POST" if body else "GET", path, content, _authorization(replica))
             response = connection.getresponse()
             return response.status, response.read()
@@ -134,7 +139,7 @@ def _authorization(replica):
     return {"Authorization": f"Bearer {replica.token}"}
 
 
-def _fields(key):
+def key_fields(key):
     number, version = key
     fields = {"device": "gpu", "hlo": f"hlo {number}"}
     if version:
@@ -143,12 +148,12 @@ def _fields(key):
 
 
 def _entries(keys, results):
-    return [_fields(key) | {"result": result} for key, result in zip(keys, results, strict=True)]
+    return [key_fields(key) | {"result": result} for key, result in zip(keys, results, strict=True)]
 
 
 @functools.lru_cache(1 << 16)
 def _digest(key):
-    return Key(**_fields(key)).digest
+    return Key(**key_fields(key)).digest
 
 
 def _read_results(call, status, response_body):
@@ -173,7 +178,9 @@ def _read_write(call, status, response_body):
 def _read_get(call, status, response_body):
     if status == 404:
         return {"seen": (None,)}
-    assert status == 200 and _fields(call.keys[0]).items() <= response_body.items()
+    assert status == 200 and response_body["digest"] == _digest(call.keys[0])
+    # An agent uploads a result under its digest if XLA has not yet dumped the key.
+    assert response_body["hlo"] is None or key_fields(call.keys[0]).items() <= response_body.items()
     return {"seen": (sys.intern(response_body["result"]),)}
 
 

@@ -4,11 +4,11 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 
 from tests.faults.episode_checker import count_checked_undos
-from tests.faults.history import ANSWERED, EPISODE_PREFIX
+from tests.faults.history import ANSWERED, EPISODE_PREFIX, JOB_READ, JOB_WRITE
 
-_READS = ("lookup", "get")
+_READS = ("lookup", "get", JOB_READ)
 _KINDS = (*_READS, "write", "replace", "invalidate", "bump")
-_CONCLUSIONS = ("comparison", "restoration")  # These records are not calls.
+_CONCLUSIONS = ("comparison", "restoration", JOB_WRITE)  # These records are not calls.
 _COLUMNS = ("injected", "calls", "operations", "hits", "misses", "errors")
 _WHOLE_RUN = "whole run"
 _VIOLATIONS_SHOWN = 5
@@ -59,6 +59,12 @@ def count_episodes(run):
     }
 
 
+def count_results_of_jobs(run):
+    """Count the results that an agent has uploaded, and that some call has then seen."""
+    submitted = {result for call in run.history if call.kind == JOB_WRITE for result in call.submitted}
+    return len(set().union(*(submitted.intersection(call.seen) for call in run.history)))
+
+
 def gaps(run):
     """Return the reasons why the run tested too little, even if it found no violation."""
     counts = count_calls(run)
@@ -86,6 +92,7 @@ def render(run):
         "read; errors count calls.",
         "Answered calls: " + ", ".join(f"{counts[_WHOLE_RUN][kind]:,} {kind}" for kind in _KINDS) + ".",
         "In episodes: " + ", ".join(f"{count:,} {name}" for name, count in count_episodes(run).items()) + ".",
+        f"Results that agents uploaded and calls then saw: {count_results_of_jobs(run):,}.",
     ]
     for violation in run.violations[:_VIOLATIONS_SHOWN]:
         lines += ["", *_describe_violation(violation, run)]

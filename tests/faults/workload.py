@@ -1,13 +1,19 @@
 """The simulated clients: which calls they make, and how often."""
 
 import random
+import shutil
+import tempfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import count
+from pathlib import Path
 
 from tests.faults.episodes import Episode, StoppedError
 from tests.faults.history import ANSWERED
+from tests.faults.jobs import run_job
 from tests.faults.recorder import PINNED_VERSION
 
 # Nothing bumps the second namespace, so its entries survive many faults.
@@ -16,6 +22,9 @@ BUMPED, NEVER_BUMPED = NAMESPACES = ("bumped", "lasting")
 _GROUP_KEYS = 50
 _HOT_GROUPS = 2
 _CALLS_PER_GROUP = 1000
+_LARGE_LOOKUP_KEYS = 1000
+_JOB_KEYS = 400
+_NEW_MACHINE_SHARE = 0.3
 
 
 def _random_group(recorder, rng, *, of_any_age=False):
@@ -25,7 +34,17 @@ def _random_group(recorder, rng, *, of_any_age=False):
     """
     oldest_hot = len(recorder.history) // _CALLS_PER_GROUP
     first = rng.randrange(0 if of_any_age else oldest_hot, oldest_hot + _HOT_GROUPS) * _GROUP_KEYS
-    return [(number, PINNED_VERSION if number % 2 else None) for number in range(first, first + _GROUP_KEYS)]
+    return _keys(range(first, first + _GROUP_KEYS))
+
+
+def _newest_keys(recorder, count):
+    """Return the keys that are in use, the ones before them, and a group that only jobs have written yet."""
+    stop = (len(recorder.history) // _CALLS_PER_GROUP + _HOT_GROUPS + 1) * _GROUP_KEYS
+    return _keys(range(max(stop - count, 0), stop))
+
+
+def _keys(numbers):
+    return [(number, PINNED_VERSION if number % 2 else None) for number in numbers]
 
 
 def _with_versions(recorder, namespace, keys):
@@ -40,6 +59,27 @@ def read(recorder, rng, replica):
     # One miss sends a lookup to the database, which would hide a stale cached entry, so some are small.
     size = _GROUP_KEYS if rng.random() < 0.8 else rng.randint(1, 3)
     return recorder.lookup(replica, namespace, tuple(rng.sample(group, size)))
+
+
+def read_many(recorder, rng, replica):
+    """Look up the newest keys by digest, as a large model would."""
+    namespace = rng.choice(NAMESPACES)
+    return recorder.lookup_digests(
+        replica, namespace, _with_versions(recorder, namespace, _newest_keys(recorder, _LARGE_LOOKUP_KEYS))
+    )
+
+
+def job(folder, recorder, rng, replica):
+    """Run a job, on a machine that has run others or sometimes on a new one."""
+    namespace = rng.choice(NAMESPACES)
+    keys = _with_versions(recorder, namespace, _newest_keys(recorder, _JOB_KEYS))
+    # A machine keeps one URL, as it would behind a load balancer.
+    machine = folder / str(replica.port)
+    if rng.random() < _NEW_MACHINE_SHARE:
+        shutil.rmtree(machine, ignore_errors=True)
+    return run_job(
+        recorder, replica, namespace, keys, machine, while_tuning=partial(time.sleep, rng.uniform(0, 1))
+    )
 
 
 def write(recorder, rng, replica):
@@ -95,6 +135,9 @@ def traffic(fleet, recorder, seed, concurrent_episodes):
     clients += [
         (action, fleet.replicas, pause) for action, pause in ((replace, 2), (invalidate, 2), (bump, 3))
     ]
+    clients += [(read_many, [replica], 0.15) for replica in fleet.replicas]
+    machines = Path(fleet.processes.enter_context(tempfile.TemporaryDirectory(prefix="tunecache-test-")))
+    clients.append((partial(job, machines), fleet.replicas, 0))
     with ThreadPoolExecutor(len(clients) + concurrent_episodes) as pool:
         running = [pool.submit(client, number, *arguments) for number, arguments in enumerate(clients)]
         running += [pool.submit(run_episodes, number) for number in range(concurrent_episodes)]

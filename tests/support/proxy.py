@@ -49,7 +49,7 @@ def faulty_proxy(server, fault_for, max_body_bytes=None, tls=None, fault_for_bod
                 return
             self.send_response(response.status_code)
             for name, value in response.headers.items():
-                if name not in ("content-length", "transfer-encoding"):
+                if name not in ("content-length", "transfer-encoding", "content-encoding"):
                     self.send_header(name, value)
             self.send_header("Content-Length", str(len(response.content)))
             self.end_headers()

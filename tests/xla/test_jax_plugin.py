@@ -61,6 +61,28 @@ def test_running_jobs_share_in_both_directions_and_a_killed_one_has_shared(ns, m
 
 
 @both_formats
+def test_links_that_a_job_leaves_serve_the_next_job_but_not_after_a_bump(ns, machines, release):
+    def run_job(step):
+        with XlaJob.start(machines[0], release) as job:
+            outcome, files = job.do(step), job.do("files")
+            job.finish()
+        return outcome, len(files)
+
+    assert run_job("compile 1") == (TUNED, 0)
+    assert run_job("compile 2") == (TUNED, 1)
+    assert run_job("compile 1") == (HIT, 2)
+    # A store's files are checked before each job, even if their links are still in place.
+    damaged, _ = machines[0].state.glob("*/*/0/processes/0/cache/**/*.*")
+    content = damaged.read_bytes()
+    damaged.write_bytes(content[:-1])
+    assert (run_job("compile 1 2"), damaged.read_bytes()) == (({"hits": 2, "failed": 0}, 2), content)
+    assert run_job("compile 3") == (TUNED, 2)
+    ns.post("bump")
+    assert run_job("compile 4") == (TUNED, 0)
+    assert ns.export()[1]["entries"] == 1
+
+
+@both_formats
 def test_machine_downloads_only_its_devices_entries_of_its_format(ns, machines, release):
     ns.write(entry("a"), fingerprint_entry(1, device="a" * 16), entry("a", device=H100, version=33))
     ns.write(fingerprint_entry(1) if release == "0.10.2" else entry("a", device=H100, version=60))

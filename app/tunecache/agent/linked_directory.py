@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tunecache.agent import slots, store
-from tunecache.agent.store import PulledFile, Store
+from tunecache.agent.store import PulledFile, Store, opened
 from tunecache.kinds.xla.paths import DIRECTORY_FILE
 
 # A folder's time may be this coarse, so a more recent one does not show that it has stopped changing.
@@ -41,15 +41,15 @@ class LinkedDirectory:
         is_complete = len(self._inodes) == len(files)
         self.linked = dict(files) if is_complete else {name: files[name] for name in self._inodes}
         self._epoch = source.epoch if source else None
+        if source and not is_complete:
+            self.update(source)
+            self._inodes = self._list()
         # The new times keep a cleaner of old files away. Any later change to a folder removes their mark.
         for folder in self._folder_times:
             times = store.marked_times()
             os.utime(self.path / folder, ns=times)
             self._folder_times[folder] = times[1]
-        self._is_marked = is_complete
-        if source and not is_complete:
-            self.update(source)
-            self._folder_times = {}
+        self._is_marked = True
 
     def outdated(self, source: Store) -> list[str]:
         """Return the files that `update` would remove or replace."""
@@ -61,8 +61,7 @@ class LinkedDirectory:
         if self._written or self.linked != source.files:
             for name in self.outdated(source):
                 self._unlink(name)
-            for name in source.files.keys() - self.linked.keys():
-                self._link(source, name)
+            self._link_all(source, [name for name in source.files if name not in self.linked])
         self._epoch = source.epoch
 
     def new_files(self, *, thorough: bool) -> list[str]:
@@ -75,6 +74,18 @@ class LinkedDirectory:
         names = [name for name, _ in changed if DIRECTORY_FILE.fullmatch(name) and self._is_from_xla(name)]
         self._written.update(names)
         return names
+
+    def _link_all(self, source: Store, names: list[str]) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)  # A cleaner of old files may have removed it.
+        # Resolving two whole paths for each file would take as long as the link itself.
+        with suppress(FileNotFoundError), opened(source.directory) as origin, opened(self.path) as target:
+            for name in names:
+                try:
+                    os.link(name, name, src_dir_fd=origin, dst_dir_fd=target)
+                except OSError:
+                    self._link(source, name)
+                else:
+                    self.linked[name] = source.files[name]
 
     def _link(self, source: Store, name: str) -> None:
         paths = f"{source.directory}/{name}", f"{self.path}/{name}"

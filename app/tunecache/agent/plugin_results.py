@@ -114,6 +114,7 @@ class PluginResults:
             return None
         self._count_tuned(submission)
         written = self._uploader.put(submission, key.digest)
+        self._expect_new_results(key)
         if written and written.status != "outdated":
             self.claims.record_write(key)
             self.usage.add_tuned(Submission(key, Result(str(written.result), None)))
@@ -158,9 +159,14 @@ class PluginResults:
         # A job under a snapshot would not see another machine's result, and a frozen one shares none.
         across_fleet = not (may_need_all_ranks or self._frozen) and self._snapshot is None
         state = self.claims.take(process, key, across_fleet=across_fleet)
+        self._expect_new_results(key)
         if state == "wait" and self.claims.age(key) > _SILENT_WAIT_SECONDS:
             self._messages.note("waiting for another process that is tuning the same kernel.")
         return state
+
+    def _expect_new_results(self, key: Key) -> None:
+        if prefetch := self._prefetches.get(KeyDimensions.of(key)):
+            prefetch.expect_new_results()
 
     def _prefetch_for(self, group: KeyDimensions) -> Prefetch | None:
         with self._prefetch_lock:

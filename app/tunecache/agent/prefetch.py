@@ -1,5 +1,6 @@
 """Prefetches results, so that a job does not make a request for each kernel."""
 
+import math
 import threading
 import time
 from typing import NamedTuple
@@ -15,8 +16,8 @@ from tunecache.kinds import inductor
 _PAGE_SIZE = 5000
 _FRESH_SECONDS = 10  # A bump may take this long to reach a running job.
 # Inductor looks up hundreds of kernels in a burst, long before it tunes any. A copy that is this recent
-# answers its misses. The other tuners look again after a wait, and must then see the newest results.
-_CURRENT_SECONDS = {inductor.NAME: 0.25}
+# answers its misses. The other tuners are about to tune, so a request costs them next to nothing.
+_CURRENT_SECONDS = 0.25
 
 
 class Found(NamedTuple):
@@ -40,7 +41,7 @@ class Prefetch:
         self._results_past_cursor: dict[str, Found] = {}
         self._cursor: str | None = None
         self._fresh_until = 0.0
-        self._current_seconds = _CURRENT_SECONDS.get(group.kind)
+        self._may_answer_misses = group.kind == inductor.NAME
         self._complete_at: float | None = None  # The copy had every result at this time.
         self.epoch: str | None = None
         # A page that the server shares among jobs may be short.
@@ -59,8 +60,8 @@ class Prefetch:
             result = self._results_past_cursor.get(digest) or self._results.get(digest)
             if result is not None or self._snapshot is not None:
                 return result
-            if self._current_seconds is not None and self._complete_at is not None:
-                if time.monotonic() > self._complete_at + self._current_seconds:
+            if self._may_answer_misses and self._complete_at is not None:
+                if time.monotonic() > self._complete_at + _CURRENT_SECONDS:
                     self._fetch_page()
                 if self._complete_at is not None:
                     return self._results.get(digest)
@@ -74,6 +75,11 @@ class Prefetch:
             elif result is not None:
                 self._results_past_cursor[digest] = result
         return result
+
+    def expect_new_results(self) -> None:
+        """Make the next miss ask the server, since the job has written a result or waited for one."""
+        with self._lock:
+            self._complete_at = self._complete_at and -math.inf
 
     def _fetch_page(self) -> bool:
         """Fetch one page, and return whether there are more."""

@@ -10,14 +10,15 @@ from tunecache.client.api import ApiClient
 from tunecache.core.errors import TunecacheError
 from tunecache.plugins.job_config import JobConfig
 
-_FIRST_RETRY_SECONDS = 10.0
+_FIRST_RETRY_SECONDS = 2.0  # A server restarts in a few seconds, and the job tunes alone until it is back.
 _LONGEST_RETRY_SECONDS = 60.0
 
 
 class Backoff:
     """Spaces out the attempts at something that keeps failing."""
 
-    def __init__(self) -> None:
+    def __init__(self, first_pause: float) -> None:
+        self._first_pause = first_pause
         self._pause = 0.0
         self._due_at = 0.0
 
@@ -26,7 +27,7 @@ class Backoff:
         return time.monotonic() >= self._due_at
 
     def record_failure(self) -> None:
-        self._pause = min(2 * self._pause or _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS)
+        self._pause = min(2 * self._pause or self._first_pause, _LONGEST_RETRY_SECONDS)
         self._due_at = time.monotonic() + self._pause
 
     def record_success(self) -> None:
@@ -45,7 +46,7 @@ class Remote:
         self._token = token
         self._messages = messages
         self._api: ApiClient | None = None
-        self._backoff = Backoff()
+        self._backoff = Backoff(_FIRST_RETRY_SECONDS)
         self.is_up = not config.offline
         self.epoch: str | None = None  # This is the last epoch that was seen.
 

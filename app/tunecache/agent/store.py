@@ -9,7 +9,7 @@ import os
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
@@ -27,6 +27,7 @@ STATE_FILE = "mirror.json"
 FILES_FOLDER = "cache"
 
 _FORMAT = 1
+_FIRST_SAVE_SECONDS = 1.0  # A download that is killed sooner starts again.
 _SECOND_NS = 10**9
 # The modification time of every pulled file is real, but ends in this many nanoseconds. One stat call then
 # shows that XLA has not rewritten it. If the file system rounds this mark away, checksums are compared.
@@ -173,7 +174,7 @@ class Store:
         self, api: ApiClient, query: Mapping[str, Any], before_page: Callable[[int], None]
     ) -> None:
         unsaved = False
-        save_at = 0.0
+        save_at = time.monotonic() + _FIRST_SAVE_SECONDS
         more = True
         try:
             while more:
@@ -329,14 +330,23 @@ def marked_times() -> tuple[int, int]:
     return now, now - (now - _MARK_NS) % _SECOND_NS
 
 
+@contextmanager
+def opened(folder: Path) -> Iterator[int]:
+    """Yield a descriptor of a folder, for system calls with paths that are relative to it."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
 def _write(path: str, content: bytes) -> None:
     """Write and mark a new file. Jobs may have links to an old one of this name, which stays as it is."""
     try:
-        write_whole(path, content, os.O_EXCL)
+        write_whole(path, content, os.O_EXCL, marked_times())
     except FileExistsError:
         Path(path).unlink()
-        write_whole(path, content, os.O_EXCL)
+        write_whole(path, content, os.O_EXCL, marked_times())
     except FileNotFoundError:
         Path(path).parent.mkdir(parents=True)
-        write_whole(path, content, os.O_EXCL)
-    os.utime(path, ns=marked_times())
+        write_whole(path, content, os.O_EXCL, marked_times())

@@ -18,6 +18,8 @@ from tunecache.core.jobs import UploadOutcome
 from tunecache.core.keys import digest_of
 from tunecache.core.limits import MIB
 
+_PAUSE_AFTER_REFUSAL_SECONDS = 10.0
+
 UploadStatus = Literal["shared", "outdated", "read-only", "waiting", "frozen"]
 # The keys are a result's own status or, if it has none, that of its batch.
 _OUTCOMES: Mapping[str, UploadOutcome] = {
@@ -42,7 +44,7 @@ class Uploader:
         self._messages = messages
         self._frozen = frozen
         self._sending = threading.Lock()
-        self._backoff = Backoff()
+        self._backoff = Backoff(_PAUSE_AFTER_REFUSAL_SECONDS)
         self._queue: list[WaitingBatch] = []
         self._digests: dict[Path, list[str]] = {}  # These are the digests in each batch of the queue.
         self._status: UploadStatus = "frozen" if frozen else "shared"

@@ -25,18 +25,16 @@ def _unstreamed(fields: Mapping[str, object], items: Iterable[bytes]) -> Respons
     return Response(b"%b%b]}" % (_prefix(fields), b",".join(items)), media_type="application/json")
 
 
-def with_rendered_results(
-    fields: Mapping[str, object], items: Sequence[bytes], shorten: Callable[[bytes], bytes] | None
-) -> Response:
+def with_rendered_results(fields: Mapping[str, object], items: Sequence[bytes]) -> Response:
     """Like `with_results`, for items that are already JSON, so that their total size is known."""
     size = sum(map(len, items))
     work = current_work.get()
     if size <= _MAX_UNSTREAMED_BYTES:
         work.hold(size)
-        return _unstreamed(fields, map(shorten, items) if shorten else items)
+        return _unstreamed(fields, items)
     # A repeated item is one object, and an item that was just read has been charged for already.
     work.hold(max(sum(map(len, set(items))) - work.held_bytes, 0))
-    return with_results(fields, items, shorten or bytes)
+    return with_results(fields, items, bytes)
 
 
 def with_results(fields: Mapping[str, object], items: Sequence[T], render: Callable[[T], bytes]) -> Response:

@@ -109,9 +109,8 @@ class ApiClient:
 
     # Entries
 
-    def lookup(self, body: Fields | Batch, *, brief: bool = False) -> schemas.LookupResponse:
-        # A server that does not know this option ignores it in the query, but would refuse it in the body.
-        return self._post(schemas.LookupResponse, self._path("lookup"), body, query={"brief": brief or None})
+    def lookup(self, body: Fields | Batch) -> schemas.LookupResponse:
+        return self._post(schemas.LookupResponse, self._path("lookup"), body)
 
     def write_entries(self, body: Batch, *, slow: bool = False) -> schemas.WriteResponse:
         return self._post(schemas.WriteResponse, self._path("entries"), body, slow=slow)

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from tunecache.client import batches
@@ -69,7 +68,7 @@ def look_up_digests(api: ApiClient, digests: Sequence[str]) -> list[str | bytes 
 def _look_up_encoded(api: ApiClient, keys: Sequence[bytes]) -> list[str | bytes | None]:
     return [
         lookup.get("result") or result_of(lookup)
-        for response in batches.send_all(api, {}, "keys", keys, _LOOKUP_KEYS, partial(api.lookup, brief=True))
+        for response in batches.send_all(api, {}, "keys", keys, _LOOKUP_KEYS, api.lookup)
         for lookup in response["results"]
     ]
 

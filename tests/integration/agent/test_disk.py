@@ -52,7 +52,7 @@ def test_job_that_is_stuck_in_a_store_does_not_block_the_others(ns, machine):
 
 def test_file_system_without_hard_links_gets_copies(ns, machine):
     ns.cli("push", CLASSIC)
-    machine.start_python_with("import os\ndef refuse(*_): raise PermissionError\nos.link = refuse")
+    machine.start_python_with("import os\ndef refuse(*_, **__): raise PermissionError\nos.link = refuse")
     for _ in range(2):
         assert machine.run(*pretend_xla()).lines == ["tunecache: 58 reused, 0 tuned"]
 

@@ -2,17 +2,20 @@
 
 import sys
 from contextlib import closing
+from functools import partial
 
 import pytest
 
 from tests.faults import episode_checker, faults, report
-from tests.faults.checker import NOT_STALE, ONE_WINNER, VERSION, check
+from tests.faults.checker import NOT_STALE, ONE_WINNER, OUTDATED_JOB, VERSION, check
 from tests.faults.episodes import Episode
-from tests.faults.recorder import Recorder
+from tests.faults.history import FIRST_VERSION
+from tests.faults.jobs import run_job
+from tests.faults.recorder import PINNED_VERSION, Recorder
 from tests.faults.run import run
 from tests.faults.workload import NAMESPACES
 from tests.support.processes import ROOT
-from tests.support.server import Server
+from tests.support.server import COMMAND, Server
 
 
 def test_no_fault_breaks_a_rule():
@@ -60,3 +63,26 @@ def test_planted_bug_is_caught_in_one_episode(bug, rule):
     with Server(command=command, admin_token="secret") as server, closing(Recorder()) as recorder:
         Episode(recorder, [server], "planted").run()
     assert {violation.rule for violation in check(recorder.history)} == {rule}
+
+
+@pytest.mark.parametrize(
+    ("bug", "rules"),
+    [
+        (None, set()),
+        ("shared_page_outlives_its_epoch", {NOT_STALE}),
+        ("late_write_is_stored", {OUTDATED_JOB}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_planted_bug_is_caught_by_jobs(bug, rules, tmp_path):
+    command = (sys.executable, ROOT / "tests/faults/planted.py", bug) if bug else COMMAND
+    keys = tuple((number, PINNED_VERSION) for number in range(300))
+    with Server(command=command, admin_token="secret") as server, closing(Recorder()) as recorder:
+        recorder.write(server, "jobs", keys)
+        run_job(recorder, server, "jobs", keys, tmp_path / "first")
+        recorder.invalidate(server, "jobs", keys[:1])
+        # The job tunes the invalidated key, and the bump comes before it has a result.
+        bump = partial(recorder.bump, server, "jobs", FIRST_VERSION)
+        run_job(recorder, server, "jobs", keys, tmp_path / "second", while_tuning=bump)
+        recorder.lookup(server, "jobs", keys)
+    assert {violation.rule for violation in check(recorder.history)} == rules

@@ -31,6 +31,14 @@ def machine(ns, tmp_path):
     return Machine(ns, tmp_path)
 
 
+def test_500_misses_cost_no_request_while_the_copy_is_current(ns):
+    ns.write(entry("another kernel"))
+    steps = ("set:_CURRENT_SECONDS:600", "set:_FRESH_SECONDS:600", "set:_REPORT_SECONDS:600")
+    with recording_proxy(ns) as (url, requests):
+        assert run_standalone(ns, *steps, "get-many:500", url=url) == (["None"] * 500, [])
+    assert [route for route in requests if route not in ("jobs", "usage")] == ["lookup", "changes"]
+
+
 def test_500_kernels_cost_one_request_and_count_as_500_hits(ns):
     ns.write(*(entry(f"kernel {number}", number + 1) for number in range(500)))
     ns.write(entry("kernel 0", device="another GPU"), entry("kernel 0", version="2.14.0"))
@@ -56,7 +64,7 @@ def test_entries_past_the_prefetch_hit_and_count_once(ns):
 @pytest.mark.parametrize("trigger", ["set:_FRESH_SECONDS:0", "get:another"], ids=["time", "a miss"])
 def test_bump_reaches_a_running_process_which_then_shares_nothing(ns, trigger):
     ns.write(entry("a"))
-    steps = [trigger, "get:a", "bump", trigger, "get:a", "put:a:32", "put:b:32"]
+    steps = ["set:_CURRENT_SECONDS:0", trigger, "get:a", "bump", trigger, "get:a", "put:a:32", "put:b:32"]
     results, warnings = run_standalone(ns, *steps)
     assert ("64" in results, results[-1], stored(ns)) == (True, "None", {})
     assert warnings == [

@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import sys
 from pathlib import Path
 
@@ -146,3 +147,31 @@ def test_request_that_leaves_a_fast_path_counts_once_against_the_rate_limit():
             lambda: ns.request("POST", "lookup", None, json={"keys": []}, headers=headers).status_code == 429,
             "the rate limit",
         )
+
+
+def test_pipelined_and_unusual_requests_get_the_same_responses_in_order(postgres):
+    settings = {"database_url": postgres.new_database(), "path_prefix": "/cache"}
+    with Server(**settings) as fast, Server(**settings, command=command("regular_only")) as regular:
+        ns = fast.namespace("default")
+        paths = [f"{ns.path}/entries/{result['digest']}" for result in ns.write(*map(entry, "ab"))["results"]]
+        ns.post("invalidate", writer="nobody")
+        for path in paths:
+            fast.http.get(path)
+        host = "HTTP/1.1\r\nHost: localhost\r\nX-Request-Id: 7\r\n"
+        requests = [
+            f"GET {paths[0]} {host}\r\n",
+            f"GET /cache{paths[1]} {host}\r\n",
+            f'POST {ns.path}/lookup {host}Content-Length: 11\r\n\r\n{{"keys":[]}}',
+            f"GET {paths[0]} {host}\r\n",
+            f"GET {paths[1]} {host}Content-Length: 3\r\n\r\nabc",
+            f"GET /cache/cache{paths[0]} {host}\r\n",
+            f"GET {paths[0]} {host}Connection: close\r\n\r\n",
+        ]
+
+        def exchange(server):
+            with socket.create_connection(("127.0.0.1", server.port), timeout=30) as connection:
+                connection.sendall("".join(requests).encode())
+                return re.sub(rb"date: .*", b"", connection.makefile("rb").read())
+
+        assert exchange(fast) == exchange(regular)
+        assert re.findall(rb"HTTP/1.1 (\d+)", exchange(fast)) == [*[b"200"] * 5, b"404", b"200"]

@@ -88,14 +88,6 @@ class EntryOut(WrittenResult):
 
 
 _NO_OPTIONS = LookupIn(keys=[])
-_HIT_START = len(f'{{"digest":"{"x" * 43}","status":"hit",')
-_COMMA = ord(",")
-_BRIEF_PARAMETER = {
-    "name": "brief",
-    "in": "query",
-    "schema": {"type": "string", "enum": ["true", "false"]},
-    "description": "If this is `true`, each hit leaves out `digest` and `status`, and so is faster to parse.",
-}
 
 
 def _fast_parse_digests(limits: Limits, body: bytes) -> tuple[LookupIn, list[KeyOrDigest]] | None:
@@ -116,7 +108,7 @@ def _fast_parse_digests(limits: Limits, body: bytes) -> tuple[LookupIn, list[Key
     "/lookup",
     response_model=LookupOut,
     responses=problems.documented(413),
-    openapi_extra={**request_body.documented(LookupIn), "parameters": [_BRIEF_PARAMETER]},
+    openapi_extra=request_body.documented(LookupIn),
 )
 async def lookup(
     request: Request, namespace_name: NamespaceName, caller: Reader, replica: ReplicaDep, limits: LimitsDep
@@ -159,14 +151,7 @@ async def lookup(
         rendered = [
             entry.json if (entry := get_hit(digest)) else render_miss(digest) for digest in outcome.digests
         ]
-    is_brief = b"brief=true" in request.scope["query_string"].split(b"&")
-    fields = {**as_of(outcome.namespace), **claim_fields}
-    return responses.with_rendered_results(fields, rendered, _shorten_hit if is_brief else None)
-
-
-def _shorten_hit(result: bytes) -> bytes:
-    # Only a hit has a comma here, between its status and its result.
-    return b"{" + result[_HIT_START:] if result[_HIT_START - 1] == _COMMA else result
+    return responses.with_rendered_results({**as_of(outcome.namespace), **claim_fields}, rendered)
 
 
 @router.get("/entries/{digest}", response_model=EntryOut, responses=problems.documented(404))

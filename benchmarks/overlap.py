@@ -1,4 +1,4 @@
-"""Measures what a fleet of real JAX jobs tunes, downloads and stores, against a shared directory."""
+"""Counts what overlapping jobs of real XLA tune, against the same jobs with one shared directory."""
 
 import random
 import subprocess
@@ -8,30 +8,22 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 
-from benchmarks.results import Comparison, Figure, Result, at_most
+from benchmarks.results import Comparison, Result, at_most
 from benchmarks.stack import Stack
-from tests.faults.link import Link
 from tests.support.machine import Machine
-from tests.support.processes import wait_until
-from tests.support.samples import entry, fingerprint_entry
 from tests.support.server import Namespace, environment
 from tests.support.xla import JOB, XlaJob, python_with
 
-_RELEASES = ("0.10.2", "0.11.2", "0.12.1")
+_RELEASES = ("0.10.2", "0.12.1")  # Each has one of XLA's two formats.
 _KERNELS = range(1, 21)
 _JOBS = 10
 # Each row has the seconds between the jobs' first compiles, and the seconds that tuning a kernel takes.
 _SCHEDULES = ((1.0, 1.0), (0.0, 1.0), (1.0, 0.0), (0.0, 0.0))
-_OTHER_ENTRIES = 30_000
-_OWN_ENTRIES = 2000
-_JOBS_ON_A_MACHINE = 8
-_COMPILE_ALL = f"compile {' '.join(map(str, _KERNELS))}"
 
 
 def measure(stack: Stack) -> Iterator[Result]:
     for release in _RELEASES:
         yield from _overlapping_jobs(stack, release)
-        yield from _download_and_disk(stack, release)
 
 
 def _start(stack: Stack, machine: Machine, release: str, *options: str) -> XlaJob:
@@ -83,42 +75,3 @@ def _compile_all(jobs: list[XlaJob], kernels: list[int], gap: float, seconds: fl
     outcome = jobs[number].do(f"compile {' '.join(map(str, order))}")
     assert outcome["failed"] == 0
     return len(kernels) - outcome["hits"]
-
-
-def _download_and_disk(stack: Stack, release: str) -> Iterator[Result]:
-    ns = stack.server.namespace()
-    with _start(stack, _machine(stack, ns, "warm"), release) as job:
-        job.do(_COMPILE_ALL)
-        wait_until(lambda: ns.export()[1]["entries"] == len(_KERNELS), "the warm-up's entries")
-    own = {part: ns.get("entries")["entries"][0][part] for part in ("device", "version")}
-    make_entry = entry if release == "0.10.2" else fingerprint_entry
-
-    def write(count: int, **key: object) -> None:
-        for start in range(0, count, 1000):
-            ns.write(*(make_entry(number) | key for number in range(start, start + 1000)))
-
-    write(_OTHER_ENTRIES, device="a" * 16, version=own["version"])
-    received, _ = _run_together(stack, ns, release, "fresh", jobs=1)
-    name = f"JAX {release}: download for {len(_KERNELS)} entries, among {_OTHER_ENTRIES:,} of other devices"
-    yield Figure(name, f"{received:,} bytes")
-
-    write(_OWN_ENTRIES, **own)
-    one, many = (_run_together(stack, ns, release, jobs, jobs=jobs) for jobs in (1, _JOBS_ON_A_MACHINE))
-    for what, index in (("download", 0), ("disk", 1)):
-        work = f"JAX {release}: {what} of {_JOBS_ON_A_MACHINE} jobs on a machine, {_OWN_ENTRIES:,} entries"
-        yield Comparison(work, "one job", "KB", many[index] / 1000, one[index] / 1000, at_most(1.2))
-
-
-def _run_together(stack: Stack, ns: Namespace, release: str, name: object, *, jobs: int) -> tuple[int, int]:
-    """Return the bytes that a new machine receives, and the disk space that it uses while its jobs run."""
-    machine = _machine(stack, ns, name)
-    with Link(stack.server.port) as link, ExitStack() as running:
-        url = f"http://127.0.0.1:{link.port}"
-        started = [running.enter_context(_start(stack, machine, release, "--url", url)) for _ in range(jobs)]
-        for job in started:
-            job.send(_COMPILE_ALL)
-        assert [job.receive() for job in started] == [{"hits": len(_KERNELS), "failed": 0}] * jobs
-        disk = int(subprocess.check_output(["du", "-s", "--block-size=1", machine.state]).split()[0])
-        for job in started:
-            job.finish()
-        return link.bytes_to_clients, disk
