@@ -110,12 +110,13 @@ def traffic(fleet, recorder, seed, concurrent_episodes):
 
     def client(number, action, replicas, pause):
         rng = random.Random(f"{seed} {number}")
+        extra_pause = 0.3 if action in (read, write) else 2
         while not stopping.is_set():
             replica = rng.choice(replicas)
             if replica is fleet.spare and (replica.process is None or replica.process.returncode is not None):
                 stopping.wait(0.1)
             elif action(recorder, rng, replica).outcome == ANSWERED:
-                stopping.wait(rng.uniform(0, 2 * pause) + (0.3 if reduce_traffic.is_set() else 0))
+                stopping.wait(rng.uniform(0, 2 * pause) + (extra_pause if reduce_traffic.is_set() else 0))
             else:
                 stopping.wait(0.03)
 
@@ -135,7 +136,7 @@ def traffic(fleet, recorder, seed, concurrent_episodes):
     clients += [
         (action, fleet.replicas, pause) for action, pause in ((replace, 2), (invalidate, 2), (bump, 3))
     ]
-    clients += [(read_many, [replica], 0.15) for replica in fleet.replicas]
+    clients += [(read_many, [replica], 0.05) for replica in fleet.replicas]
     machines = Path(fleet.processes.enter_context(tempfile.TemporaryDirectory(prefix="tunecache-test-")))
     clients.append((partial(job, machines), fleet.replicas, 0))
     with ThreadPoolExecutor(len(clients) + concurrent_episodes) as pool:

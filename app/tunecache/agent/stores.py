@@ -80,15 +80,17 @@ class Stores:
             self.synced.add(wanted)
             yield store
 
-    def open_last_used(self, group: Path) -> None:
-        """Load and verify the store that was used last, unless another job has locked it."""
-        locks = group.glob("store-*/lock")
-        last_used = max(locks, key=lambda lock: lock.stat().st_mtime_ns, default=None)
-        if last_used and (lock := slots.try_lock_folder(last_used.parent)) is not None:
-            try:
-                self._open(last_used.parent)
-            finally:
-                slots.unlock(lock)
+    @contextmanager
+    def last_used(self, group: Path) -> Iterator[Store | None]:
+        """Lock the store that was used last, unless another job has it. It is not brought up to date."""
+        newest = max(group.glob("store-*/lock"), key=lambda lock: lock.stat().st_mtime_ns, default=None)
+        if newest is None or (lock := slots.try_lock_folder(newest.parent)) is None:
+            yield None
+            return
+        try:
+            yield self._open(newest.parent)
+        finally:
+            slots.unlock(lock)
 
     @contextmanager
     def offline(self, groups: list[Path], is_suitable: Callable[[Store], bool]) -> Iterator[Store | None]:

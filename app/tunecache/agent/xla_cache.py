@@ -80,6 +80,7 @@ class XlaCache:
         self._lock = threading.RLock()
         self._assignments: list[_Assignment] = []
         self._folder_numbers = itertools.count()
+        self._prepared: tuple[Store, Workspace] | None = None  # No process may use this before a sync.
         self._is_finished = False
         self._unexplained_failures: list[tuple[_Assignment, str | None]] = []  # Each has its module's dump.
         self.failed_compiles = 0
@@ -98,10 +99,12 @@ class XlaCache:
         self._assignments.append(_Assignment(workspace, self._job))
 
     def prepare_first_compile(self) -> None:
-        """Check the files that the job will probably use, while it is still importing JAX."""
-        with self._lock, suppress(OSError):
-            if not self._is_finished:
-                self._stores.open_last_used(self._slot.parent)
+        """Check and link the files that the job will probably use, while it is still importing JAX."""
+        with self._lock, suppress(OSError), self._stores.last_used(self._slot.parent) as store:
+            if store and not (self._is_finished or self._assignments):
+                workspace = Workspace(self._folder_of(0) / FILES_FOLDER, self._activity)
+                workspace.directory.reset(store)
+                self._prepared = store, workspace
 
     def begin_compile(
         self, process: object, fields: Mapping[str, Any], *, has_own_directory: bool
@@ -224,14 +227,22 @@ class XlaCache:
                 return assigned
         return None
 
+    def _folder_of(self, number: int) -> Path:
+        return self._slot / recovery.PROCESSES_FOLDER / str(number)
+
     def _new_assignment(
         self, process: object, request: "CompileRequest", store: Store | None, *, is_agreed: bool
     ) -> _Assignment:
-        folder = self._slot / recovery.PROCESSES_FOLDER / str(next(self._folder_numbers))
-        workspace = Workspace(folder / FILES_FOLDER, self._activity)
+        folder = self._folder_of(next(self._folder_numbers))
+        prepared, self._prepared = self._prepared, None
         # This precedes the job's record, or what XLA wrote here in an earlier job could pass as this job's.
-        workspace.directory.reset(store)
-        (folder / recovery.OUTPUTS_FOLDER).mkdir()
+        if prepared and prepared[0] is store:
+            workspace = prepared[1]
+            workspace.directory.update(prepared[0])
+        else:
+            workspace = Workspace(folder / FILES_FOLDER, self._activity)
+            workspace.directory.reset(store)
+        (folder / recovery.OUTPUTS_FOLDER).mkdir(parents=True)
         labels = environment.with_labels(self._job.labels, {GPU_LABEL: request.model})
         job = replace(self._job, toolchain=request.wanted.toolchain, labels=labels, dump=None)
         recovery.record_job(folder, None if self._config.frozen else job)
