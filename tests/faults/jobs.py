@@ -13,7 +13,7 @@ from tunecache.kinds.xla import classic
 _PROGRAM = Path(__file__).with_name("job.py")
 
 
-def run_job(recorder, replica, namespace, keys, folder, *, while_tuning=lambda: None):
+def run_job(recorder, replica, namespace, keys, folder, *, patient=True, while_tuning=lambda: None):
     """Run one job on the machine that `folder` stands for, and return the record of what it read."""
     submitted = recorder.new_results(len(keys))
     full_keys = [Key(**key_fields(key)) for key in keys]
@@ -27,7 +27,7 @@ def run_job(recorder, replica, namespace, keys, folder, *, while_tuning=lambda: 
     # The results may wait on the machine for a later job to upload them, so the write is never answered.
     write_index, write = recorder.begin(replica, namespace, JOB_WRITE, keys=keys, submitted=submitted)
     machine = Machine(replica.namespace(namespace), folder)
-    with machine.start("--", sys.executable, _PROGRAM, patient=False) as process:
+    with machine.start("--", sys.executable, _PROGRAM, patient=patient) as process:
         print(json.dumps(plan), file=process.stdin, flush=True)
         report = json.loads(process.stdout.readline())
         while_tuning()

@@ -63,6 +63,13 @@ def late_write_is_always_refused():
     later_invalidations.outdated_writes = all_outdated
 
 
+def write_from_before_a_bump_is_stored():
+    async def none_outdated(connection, namespace, since_epoch, written):
+        return [False] * len(written)
+
+    later_invalidations.outdated_writes = none_outdated
+
+
 def removals_are_not_listed():
     changes.removed = _returning([])
 

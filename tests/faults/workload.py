@@ -78,7 +78,13 @@ def job(folder, recorder, rng, replica):
     if rng.random() < _NEW_MACHINE_SHARE:
         shutil.rmtree(machine, ignore_errors=True)
     return run_job(
-        recorder, replica, namespace, keys, machine, while_tuning=partial(time.sleep, rng.uniform(0, 1))
+        recorder,
+        replica,
+        namespace,
+        keys,
+        machine,
+        patient=False,
+        while_tuning=partial(time.sleep, rng.uniform(0, 1)),
     )
 
 

@@ -70,7 +70,7 @@ def test_planted_bug_is_caught_in_one_episode(bug, rule):
     [
         (None, set()),
         ("shared_page_outlives_its_epoch", {NOT_STALE}),
-        ("late_write_is_stored", {OUTDATED_JOB}),
+        ("write_from_before_a_bump_is_stored", {OUTDATED_JOB}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
