@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tunecache.cli import onednn, options, output
+from tunecache.core import gpu_models
 from tunecache.core.keys import MAX_VERSION, Key
 
 if TYPE_CHECKING:
@@ -15,8 +16,20 @@ if TYPE_CHECKING:
 _KEY_HEADING_WIDTHS = (8,)
 _FIELD_WIDTHS = (0, 11)  # An empty first column indents the row.
 
+
+def _warn_if_model(device: str) -> str:
+    """Other commands take a GPU model, but here the text goes into the key. Any text is a valid device."""
+    if any(gpu_models.matches(device, model) for model in gpu_models.MODELS_BY_SPEC.values()):
+        output.note(
+            f"{device} is a GPU model, but XLA's keys hold a device string, so they will not match. "
+            "Pass the string that `tunecache show` prints, or a GPU spec file."
+        )
+    return device
+
+
 device_option = options.single(
     "--device",
+    type=_warn_if_model,
     metavar="NAME|FILE",
     help="A device string or a GPU spec file. The default is the dump's device, or this CPU for oneDNN.",
 )

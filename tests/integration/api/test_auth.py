@@ -4,6 +4,11 @@ import pytest
 from tests.support.server import Server, run
 
 
+def test_uptime_check_may_use_head_without_a_token():
+    with Server(admin_token="secret") as server, httpx.Client(base_url=server.url) as anonymous:
+        assert [anonymous.head(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]
+
+
 def test_every_data_route_needs_the_token():
     with Server(admin_token="secret") as server, httpx.Client(base_url=server.url) as anonymous:
         paths = anonymous.get("/openapi.json").json()["paths"]

@@ -51,6 +51,14 @@ def test_entry_is_sent_again_when_it_is_tagged_with_the_toolchain(ns):
     assert follow(ns, cursor, toolchain="other")[0] == []
 
 
+def test_entries_that_are_written_with_their_tag_are_sent_once(ns):
+    ns.write(*map(fingerprint_entry, range(7)), toolchain="t")
+    changes, _, _ = follow(ns, toolchain="t", limit=2)
+    assert [(change["sequence"], change["preferred"]) for change in changes] == [
+        (sequence, True) for sequence in range(1, 8)
+    ]
+
+
 def test_snapshot_is_unaffected_by_later_writes(ns):
     ns.write(entry("a"), {"digest": Key("gpu", "hlo b", 45).digest, "result": gemm(1)})
     ns.write(fingerprint_entry(1, version="old"), fingerprint_entry(1, version="new"))

@@ -35,6 +35,11 @@ def test_key_takes_the_device_as_a_string_or_a_spec_file():
     assert "needs both --device and --version" in run("key", "-", input=text).stderr
 
 
+def test_gpu_model_in_place_of_a_device_string_causes_a_warning():
+    for device, is_model in (("h100", True), ("A100-80GB", True), (H100, False), ("my gpu", False)):
+        assert ("is a GPU model" in run("key", OLD_DUMP, "--device", device).stderr) == is_model
+
+
 def test_device_given_by_its_fingerprint_is_the_dumps_own():
     assert key_json(NEW_DUMP, "--device", H100_FINGERPRINT)["warnings"] == []
     assert "not for the given device" in key_json(NEW_DUMP, "--device", "0" * 16)["warnings"][0]

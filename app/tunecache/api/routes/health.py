@@ -25,12 +25,14 @@ class Readiness(Health):
     )
 
 
+@router.head("/healthz", include_in_schema=False)
 @router.get("/healthz")
 async def health() -> Health:
     """Check that the process is running."""
     return Health()
 
 
+@router.head("/readyz", include_in_schema=False)
 @router.get("/readyz", responses=problems.documented(503))
 async def readiness(replica: ReplicaDep) -> Readiness:
     """Check that the database takes this replica's writes and reads."""

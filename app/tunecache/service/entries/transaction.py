@@ -219,7 +219,10 @@ async def save(connection: AsyncConnection, namespace: Namespace, resolver: Writ
     if resolver.supplied_keys or resolver.toolchain_uses:
         sequence += 1
     await writes.supply_keys(connection, namespace, resolver.supplied_keys, sequence)
-    await writes.record_toolchains(connection, namespace, resolver.toolchain_uses, sequence)
+    # A new entry's tag takes the entry's own number. With a later one, `/changes` could send the entry twice.
+    added = {entry.digest: number for number, entry in resolver.added.items()}
+    tags = {(toolchain, digest): added.get(digest, sequence) for toolchain, digest in resolver.toolchain_uses}
+    await writes.record_toolchains(connection, namespace, tags)
     recorded = await conflicts.find(
         connection, namespace, list({winner.sequence for winner, _ in resolver.conflicts})
     )

@@ -1,6 +1,6 @@
 """Statements that change entries. The caller must have locked the namespace's row."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
@@ -128,11 +128,12 @@ async def supply_keys(
 
 
 async def record_toolchains(
-    connection: AsyncConnection, namespace: Namespace, uses: Iterable[tuple[str, str]], sequence: int
+    connection: AsyncConnection, namespace: Namespace, sequences: Mapping[tuple[str, str], int]
 ) -> None:
+    """Record each pair of a toolchain and a digest under its sequence number, unless it is known already."""
     rows = [
         {"namespace_id": namespace.id, "toolchain": toolchain, "digest": digest, "sequence": sequence}
-        for toolchain, digest in uses
+        for (toolchain, digest), sequence in sequences.items()
     ]
     await insert_rows(connection, toolchain_keys, rows, skip_existing=True)
 
