@@ -7,13 +7,14 @@ from benchmarks import corpus, resources
 from benchmarks.results import Comparison, Figure, Result, at_most
 from benchmarks.stack import Stack, serving
 from tests.support.follower import follow
+from tests.support.jobs import report_job
 from tests.support.processes import sql, wait_until
 from tests.support.server import Namespace
 from tunecache import Key
 
 _ENTRIES = 10_000
 _WARM_UP_KEYS = 100
-_SYNCS = 300
+_REQUESTS = 300
 
 
 def measure(stack: Stack) -> Iterator[Result]:
@@ -82,6 +83,7 @@ def measure(stack: Stack) -> Iterator[Result]:
     cpu["digest looked up in memory"] = median(cpu_to_look_up(stack, digests) for _ in range(5))
     cpu["whole key looked up in memory"] = median(cpu_to_look_up(stack, keys) for _ in range(3))
     cpu["request for changes, when there are none"] = _cpu_of_an_empty_sync(stack, ns)
+    cpu["report of a running job that has no news"] = _cpu_of_a_job_report(stack, ns)
     for operation, microseconds in cpu.items():
         yield Figure(f"server CPU per {operation}", f"{microseconds:,.0f} µs")
 
@@ -96,9 +98,19 @@ def _cpu_of_an_empty_sync(stack: Stack, ns: Namespace) -> float:
     query = {"removals": True, "toolchain": "jaxlib-0.12.1"}
     _, cursor, _ = follow(ns, **query)
     before = resources.cpu_seconds(stack.server)
-    for _ in range(_SYNCS):
+    for _ in range(_REQUESTS):
         assert not ns.get("changes", cursor=cursor, **query)["results"]
-    return (resources.cpu_seconds(stack.server) - before) / _SYNCS * 1e6
+    return (resources.cpu_seconds(stack.server) - before) / _REQUESTS * 1e6
+
+
+def _cpu_of_a_job_report(stack: Stack, ns: Namespace) -> float:
+    writer = stack.server.new_token("write")
+    running = {"token": writer, "rank_id": "running", "ended": False, "exit_status": None}
+    job_id = report_job(ns, **running)
+    before = resources.cpu_seconds(stack.server)
+    for number in range(_REQUESTS):
+        assert report_job(ns, **running, number=number + 2) == job_id
+    return (resources.cpu_seconds(stack.server) - before) / _REQUESTS * 1e6
 
 
 def _postgres_bytes(stack: Stack, namespace: str) -> str:
