@@ -6,6 +6,7 @@ Each step prints one line of JSON:
                        It prints the number of hits and of failed compiles.
     exec CODE          Run Python, such as a script's assignment to XLA_FLAGS.
     join PORT RANK     Become one of two ranks.
+    leave              Shut down JAX's backend and coordination client, and print if each is still held.
     files              Print the files that XLA found in its directory in the last compile.
     forked STEP        Take a step in a forked child.
 
@@ -13,9 +14,11 @@ JAX is imported by the first step that needs it. ORACLE_DNN sets the version of 
 """
 
 import functools
+import gc
 import json
 import os
 import sys
+import weakref
 from pathlib import Path
 
 import oracle
@@ -62,12 +65,29 @@ def compile_programs(names):
     return {"hits": hits, "failed": failed}
 
 
+def leave():
+    from jax._src.distributed import global_state
+    from jax.extend.backend import clear_backends
+
+    # JAX never frees the backend of an absent GPU, so the plugin is shown the CPU's instead.
+    backend, coordination = weakref.ref(load_jax().devices()[0].client), global_state.client
+    sys.modules["_tunecache_plugins.jax"]._describe(backend())
+    load_jax().clear_caches()
+    clear_backends()
+    load_jax().distributed.shutdown()
+    gc.collect()
+    # The client takes no weak reference. The variable and the call's argument count as two.
+    return {"backend": backend() is not None, "coordination": sys.getrefcount(coordination) > 2}
+
+
 def take_step(step):
     verb, _, rest = step.strip().partition(" ")
     if verb == "compile":
         return compile_programs(rest.split())
     if verb == "files":
         return found_files
+    if verb == "leave":
+        return leave()
     if verb == "exec":
         exec(rest)
     elif verb == "join":

@@ -200,14 +200,18 @@ def constant_writes(ns, release):
         writer.join()
 
 
+def join(jobs):
+    port = free_port()
+    for rank, job in enumerate(jobs):
+        job.send(f"join {port} {rank}")
+    for job in jobs:
+        job.receive()
+
+
 @contextmanager
 def two_ranks(*jobs):
     with ExitStack() as stack:
-        port = free_port()
-        for rank, job in enumerate(jobs):
-            stack.enter_context(job).send(f"join {port} {rank}")
-        for job in jobs:
-            job.receive()
+        join([stack.enter_context(job) for job in jobs])
         yield jobs
 
 
@@ -242,6 +246,18 @@ def test_rank_whose_agent_has_died_still_uses_the_agreed_entries(ns, machines):
     with two_ranks(*(XlaJob.start(machine, NEWEST) for machine in machines[:2])) as (first, second):
         os.kill(second.process.pid, signal.SIGKILL)
         assert (first.do("compile 1"), second.do("compile 1")) == (HIT, HIT)
+
+
+@every_release
+def test_ranks_that_leave_hold_nothing_of_jax_and_agree_anew_when_they_join_again(ns, machines, release):
+    with two_ranks(*(XlaJob.start(machine, release) for machine in machines[:2])) as jobs:
+        assert [job.do("compile 1") for job in jobs] == [TUNED] * 2
+        wait_for_entries(ns, 1)
+        for job in jobs:
+            job.send("leave")
+        assert [job.receive() for job in jobs] == [{"backend": False, "coordination": False}] * 2
+        join(jobs)
+        assert [job.do("compile 1") for job in jobs] == [HIT] * 2
 
 
 def test_no_rank_gets_entries_if_one_runs_without_tunecache(ns, machines):

@@ -4,8 +4,8 @@ This uses the group's key-value store. A collective call would hang or garble Fl
 no plugin.
 """
 
+import weakref
 from datetime import timedelta
-from functools import cache
 from typing import Any
 
 from . import reports
@@ -18,7 +18,7 @@ class Group:
     """This process's view of a tuning group."""
 
     def __init__(self, process_group: Any) -> None:
-        self._process_group = process_group
+        self._process_group = weakref.ref(process_group)
         self._search_number = 0
         self._is_complete = True
 
@@ -31,7 +31,7 @@ class Group:
 
         if not self._is_complete:
             return None
-        group = self._process_group
+        group: Any = self._process_group()
         store = distributed_c10d._get_process_group_store(group)
         names = [f"tunecache/{self._search_number}/{topic}/{rank}" for rank in range(group.size())]
         store.set(names[group.rank()], text)
@@ -47,6 +47,10 @@ class Group:
         return [value.decode() for value in store.multi_get(names)]
 
 
-@cache
+# A destroyed group keeps its threads until it is freed, and they can abort the process as it exits.
+# So no reference here may keep a group alive.
+_groups = weakref.WeakKeyDictionary[Any, Group]()
+
+
 def of(process_group: Any) -> Group:
-    return Group(process_group)
+    return _groups.setdefault(process_group, Group(process_group))

@@ -17,6 +17,7 @@ from importlib.util import find_spec
 from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
 from jax._src import compiler
@@ -34,7 +35,8 @@ _compile = compiler.backend_compile_and_load
 # XLA reads XLA_FLAGS once, at a time that is not known here. Every value that was seen may be in effect.
 _xla_flags: dict[str, None] = {}
 _agreement_lock = threading.Lock()
-_agreed_entries: dict[tuple[Any, str], str] = {}  # The keys are a coordination client and a GPU model.
+# A backend that the program has cleared must be freed, because it holds the GPU's memory.
+_descriptions: WeakKeyDictionary[Any, tuple[str, str]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,15 +153,15 @@ def _begin_as_rank(client: Any, request: dict[str, Any]) -> _Plan:
         reply = connection.call("export_entries", request=request)
         return reply.get("packed") if reply else None
 
-    group = (client, request["model"])
+    model, agreed = request["model"], jax_ranks.agreed_entries
     with _agreement_lock, reports.catch_errors():
-        if group not in _agreed_entries:
-            _agreed_entries[group] = jax_ranks.agree(client, request["model"], fetch)
-            connection.call("adopt_entries", request=request, packed=_agreed_entries[group])
+        if model not in agreed:
+            agreed[model] = jax_ranks.agree(client, model, fetch)
+            connection.call("adopt_entries", request=request, packed=agreed[model])
         if reply := connection.call("begin_agreed_compile", request=request):
             return _Plan(**reply)
     # The other ranks use these entries, so this one must too, even without an agent.
-    return _Plan(_unpack(_agreed_entries[group]), may_write=False)
+    return _Plan(_unpack(agreed[model]), may_write=False)
 
 
 @cache
@@ -215,12 +217,13 @@ def _is_caused_by(plan: _Plan, ours: dict[str, str | bool], message: str) -> boo
     return plan.directory in message or (plan.dump is not None and plan.dump in message)
 
 
-@cache
 def _describe(backend: Any) -> tuple[str, str]:
     """Return the GPU's spec and the name of its model. Without a spec, the agent fetches every device."""
-    devices = backend.devices()
-    spec = getattr(xla_client.get_topology_for_devices(devices), "target_config", "")
-    return spec, devices[0].device_kind
+    if backend not in _descriptions:
+        devices = backend.devices()
+        spec = getattr(xla_client.get_topology_for_devices(devices), "target_config", "")
+        _descriptions[backend] = spec, devices[0].device_kind
+    return _descriptions[backend]
 
 
 @cache

@@ -20,6 +20,9 @@ _RANKS = "tunecache/ranks/"
 _REGISTRATION_SECONDS = 10.0
 _FETCH_MILLISECONDS = 120_000
 
+# These are the packed entries for each model of GPU, since this process last joined a job.
+agreed_entries: dict[str, str] = {}
+
 
 def install() -> None:
     initialize = distributed.State.initialize
@@ -27,6 +30,7 @@ def install() -> None:
     @wraps(initialize)
     def initialize_and_register(*arguments: Any, **options: Any) -> None:
         initialize(*arguments, **options)
+        agreed_entries.clear()
         _register()
 
     distributed.State.initialize = initialize_and_register

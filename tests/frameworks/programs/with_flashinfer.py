@@ -3,10 +3,12 @@
 An argument names a variation. Under torchrun, the ranks are a tuning group.
 """
 
+import gc
 import inspect
 import json
 import os
 import sys
+import weakref
 from importlib.metadata import entry_points
 from pathlib import Path
 
@@ -101,5 +103,11 @@ with tuning:
 chosen = [(type(runner).__name__, repr(tactic)) for runner, tactic in map(choose, BUCKETS)]
 if rank:
     (folder / f"report-{rank}").write_text(json.dumps({"timed": stand_in_gpu.timed, "chosen": chosen}))
+    # Gloo's threads run until the group is freed, and can abort a process that exits before then.
+    group = weakref.ref(torch.distributed.group.WORLD)
+    autotuner.set_autotune_process_group(None)
+    torch.distributed.destroy_process_group()
+    gc.collect()
+    assert group() is None, "the destroyed process group was kept alive"
 else:
     stand_in_gpu.report(chosen)
