@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from tunecache.client import entries
 from tunecache.client.api import ApiClient
-from tunecache.client.older_servers import with_optional_field
 from tunecache.core.keys import Key
 from tunecache.core.statistics import KeyDimensions
 from tunecache.kinds import inductor
@@ -88,7 +87,7 @@ class Prefetch:
         if self._cursor is None:
             page = self._api.list_changes(query)
         else:
-            page = with_optional_field(self._api.list_changes, query, "removals")
+            page = self._api.list_changes({**query, "removals": True})
         if page["epoch"] != self.epoch and page["more"] and not page["reset"]:
             self._cursor = None  # A later page may remove some of the results, so the copy starts again.
             return self._fetch_page()

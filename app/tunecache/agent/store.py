@@ -19,7 +19,6 @@ from tunecache.agent import slots
 from tunecache.client.api import ApiClient
 from tunecache.client.atomic_files import atomic_write
 from tunecache.client.files import read_whole, write_whole
-from tunecache.client.older_servers import with_optional_field
 from tunecache.client.schemas import ChangeJson, RemovalJson
 from tunecache.kinds.xla.paths import CLASSIC_FILE, DIRECTORY_FILE, check_served_path
 
@@ -181,9 +180,7 @@ class Store:
                 if self._cursor is None:
                     page = api.list_changes(query)
                 else:
-                    page = with_optional_field(
-                        api.list_changes, {**query, "cursor": self._cursor}, "removals"
-                    )
+                    page = api.list_changes({**query, "cursor": self._cursor, "removals": True})
                 before_page(len(page["results"]))
                 unsaved |= page["reset"] or page["cursor"] != self._cursor
                 if page["reset"]:

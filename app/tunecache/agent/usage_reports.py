@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 from tunecache.client.api import ApiClient, Batch, Fields
 from tunecache.client.entries import key_fields
-from tunecache.client.older_servers import is_unknown_field
-from tunecache.core.errors import ConnectionClosedError, GatewayError, InvalidInputError, TooLargeError
+from tunecache.core.errors import ConnectionClosedError, GatewayError, TooLargeError
 from tunecache.core.keys import XLA, Key, KeyOrDigest, digest_of
 from tunecache.core.limits import MIB
 
@@ -56,12 +55,11 @@ def send(api: ApiClient, report: Report, *, labels: Mapping[str, str], warm: boo
         "labels": labels,
     }
     listed = _keys_to_list(report.misses if report.list_missed else ())
-    with_times = True
     # The server counts each report id once, so a report that is too large cannot be split. It lists fewer
     # keys instead, and keeps its full counts.
     while True:
         parts = {
-            "counts": _counts(report, listed, with_times=with_times),
+            "counts": _counts(report, listed),
             "missed": [key_fields(miss.key) for miss in listed],
         }
         request = Batch(json.dumps(body | parts).encode(), 0, len(listed))
@@ -74,22 +72,18 @@ def send(api: ApiClient, report: Report, *, labels: Mapping[str, str], warm: boo
             if isinstance(error, ConnectionClosedError) and not request.is_worth_splitting:
                 raise
             listed = listed[: len(listed) // 2]
-        except InvalidInputError as error:
-            if not (with_times and is_unknown_field(error)):
-                raise
-            with_times = False
 
 
-def _counts(report: Report, listed: Sequence[UsedKey], *, with_times: bool) -> list[Fields]:
+def _counts(report: Report, listed: Sequence[UsedKey]) -> list[Fields]:
     hits = Counter(group_of(hit.key) for hit in report.hits)
     misses = Counter(group_of(miss.key) for miss in report.misses) + report.unnamed_misses
     times = defaultdict[Group, dict[str, Any]](dict)
-    for key, seconds in report.hits if with_times else ():
+    for key, seconds in report.hits:
         if seconds is not None:
             fields = times[group_of(key)]
             fields["timed_hits"] = fields.get("timed_hits", 0) + 1
             fields["saved_seconds"] = round(fields.get("saved_seconds", 0) + seconds, 3)
-    for key, seconds in listed if with_times else ():
+    for key, seconds in listed:
         if seconds is not None:
             times[group_of(key)].setdefault("tuned", {})[digest_of(key)] = seconds
     return [

@@ -36,7 +36,7 @@ def _row(event: "AuditEventJson") -> list[str]:
     details = ", ".join(f"{name} {json.dumps(value)}" for name, value in event["details"].items() if value)
     cells = (event["namespace"], event["actor"], event["action"], event["reason"])
     return [
-        str(event.get("id", "-")),
+        str(event["id"]),
         output.format_time(event["created_at"]),
         *(cell or "-" for cell in cells),
         details,

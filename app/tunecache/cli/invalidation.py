@@ -85,8 +85,6 @@ def invalidate(
 
     Jobs that are already running will not share results that match.
     """
-    from tunecache.client.older_servers import with_optional_field
-
     if len(device) > 1:
         raise click.UsageError("invalidate takes one --device at a time.")
     fields |= {
@@ -98,18 +96,14 @@ def invalidate(
     body = {name: value for name, value in fields.items() if value is not None}
     where = f"in namespace {api.namespace}"
     response = api.invalidate({**body, "dry_run": True})
-    if not dry_run and (yes or response["invalidated"] or response.get("conflicts")):
+    if not dry_run and (yes or response["invalidated"] or response["conflicts"]):
         expected = response["invalidated"]
-        also = f" It deletes {_conflicts(response)}." if response.get("conflicts") else ""
+        also = f" It deletes {_conflicts(response)}." if response["conflicts"] else ""
         output.confirm(f"This invalidates {pluralize(expected)} {where} at {api.url}.{also}", yes=yes)
         retries_before = api.retries
         try:
-            # The flag is sent only when it is needed, since it would make a retry record a second change.
-            response = (
-                api.invalidate(body)
-                if expected or also
-                else with_optional_field(api.invalidate, body, "record_if_empty")
-            )
+            # The flag is set only when it is needed, since it would make a retry record a second change.
+            response = api.invalidate({**body, "record_if_empty": not (expected or also)})
         except UnavailableError as error:
             raise UnavailableError(
                 f"{error} The entries may have been invalidated. It is safe to run the command again."
@@ -127,11 +121,11 @@ def invalidate(
     output.echo(
         f"{'Would invalidate' if dry_run else 'Invalidated'} {pluralize(response['invalidated'])} {where}."
     )
-    if response.get("conflicts"):
+    if response["conflicts"]:
         output.echo(f"{'Would delete' if dry_run else 'Deleted'} {_conflicts(response)}.")
     if response["invalidated"] and not dry_run:
         output.note(_UNDO)
-    elif not (dry_run or yes or response.get("conflicts")):
+    elif not (dry_run or yes or response["conflicts"]):
         output.note("To refuse the matching results of jobs that are running now, repeat this with --yes.")
     elif not dry_run:
         output.note("Jobs that are running now will not share the results that this may match.")

@@ -12,7 +12,6 @@ from tunecache.cli.output import one_line
 from tunecache.cli.render import device_name, stored_instead
 from tunecache.core import gpu_models
 from tunecache.core.durations import format_duration
-from tunecache.core.errors import GatewayError, NotFoundError
 from tunecache.core.jobs import STATUSES, UPLOAD_EXPLANATIONS, id_in
 from tunecache.core.statistics import EXPLANATIONS
 from tunecache.core.validation import check_name
@@ -57,19 +56,13 @@ def jobs(api: "ApiClient", job_ids: tuple[str, ...], limit: int, as_json: bool, 
         from tunecache.client.api import ApiClient
 
         api = click.get_current_context().with_resource(closing(ApiClient(api.url, namespace=named.pop())))
-    try:
-        if len(ids) == 2:
-            comparison = api.compare_jobs(*ids)
-            return output.print_json(comparison) if as_json else _print_comparison(comparison)
-        if ids:
-            record = api.get_job(ids[0])
-            return output.print_json(record) if as_json else _print_record(record)
-        return _list(api, query, limit, as_json=as_json)
-    except GatewayError as error:
-        if error.status != NotFoundError.status:
-            raise
-        api.get_limits()  # If this fails too, the URL does not lead to tunecache.
-        raise NotFoundError(f"the server at {api.url} is too old to keep job records. Upgrade it.") from None
+    if len(ids) == 2:
+        comparison = api.compare_jobs(*ids)
+        return output.print_json(comparison) if as_json else _print_comparison(comparison)
+    if ids:
+        record = api.get_job(ids[0])
+        return output.print_json(record) if as_json else _print_record(record)
+    return _list(api, query, limit, as_json=as_json)
 
 
 def _list(api: "ApiClient", query: Mapping[str, Any], limit: int, *, as_json: bool) -> None:

@@ -62,7 +62,7 @@ def _ls_row(entry: "EntryJson", page: "EntriesPage") -> list[str]:
         str(entry["version"] or "-"),
         output.format_time(entry["created_at"]),
         gpu_models.short_name(device) if device else "(known by digest alone)",
-        kernel_name(entry["hlo"], page.get("classic_hlos", {})) if entry["hlo"] else "-",
+        kernel_name(entry["hlo"], page["classic_hlos"]) if entry["hlo"] else "-",
     )
     return list(map(one_line, cells))
 

@@ -40,12 +40,12 @@ def misses(api: "ApiClient", limit: int, as_json: bool, **query: Any) -> None:
         matching = "matching " if any(query.values()) else ""
         output.note(f"No {matching}misses recorded in namespace {api.namespace}.")
     for miss in listed:
-        reason = EXPLANATIONS.get(miss["reason"], miss["reason"])
-        seconds = miss.get("tuning_seconds")
+        reason = EXPLANATIONS[miss["reason"]]
+        seconds = miss["tuning_seconds"]
         cost = f", {format_duration(seconds)} of tuning" if seconds else ""
         output.echo(f"{miss['digest']}  {pluralize(miss['count'], 'miss', 'misses')}{cost}: {reason}")
         lines = []
-        if hlo := miss.get("classic_hlo") or miss["hlo"]:
+        if hlo := miss["classic_hlo"] or miss["hlo"]:
             lines.append(summarize_hlo(hlo))
         if device := device_name(miss["device"], device_names):
             lines.append(

@@ -80,7 +80,7 @@ def _print_groups(statistics: "Statistics") -> None:
 
 
 def _has_timed_hits(counts: "CountsJson") -> bool:
-    return counts.get("untimed_hits", counts["hits"]) < counts["hits"]
+    return counts["untimed_hits"] < counts["hits"]
 
 
 def _format_minute(timestamp: str) -> str:
@@ -101,7 +101,7 @@ def _summary_rows(statistics: "Statistics") -> list[tuple[str, str]]:
         hits += f" ({tiers})"
     rows = [("hit rate", rate), ("hits", hits), ("misses", misses)]
     by_count = sorted(statistics["reasons"].items(), key=lambda pair: -pair[1])
-    rows += [("", f"  {count:,} {EXPLANATIONS.get(name, name)}") for name, count in by_count if count]
+    rows += [("", f"  {count:,} {EXPLANATIONS[name]}") for name, count in by_count if count]
     if _has_timed_hits(statistics):
         untimed = statistics["untimed_hits"]
         rest = f", and {untimed:,} hits have no measured time" if untimed else ""

@@ -8,7 +8,7 @@ import click
 from click.core import ParameterSource
 
 from tunecache.cli import options, output
-from tunecache.core.errors import AccessDeniedError, PreconditionError, UnavailableError
+from tunecache.core.errors import AccessDeniedError, UnavailableError
 from tunecache.core.tokens import EVERY_NAMESPACE, ROLES
 from tunecache.core.validation import check_name
 
@@ -77,10 +77,8 @@ def create(
 def _create(api: "ApiClient", name: str, body: dict[str, Any]) -> "NewToken":
     try:
         return api.create_token(body, idempotency_key=secrets.token_hex(16))
-    except (PreconditionError, UnavailableError) as error:
-        if isinstance(error, PreconditionError) and not api.retries:
-            raise
-        raise type(error)(
+    except UnavailableError as error:
+        raise UnavailableError(
             f"{error} An attempt that got no response may have created token {name}, whose secret is then "
             "lost. If `tunecache token list` shows that it was created just now, revoke it and create it "
             "again."
@@ -118,7 +116,7 @@ def list_tokens(api: "ApiClient", as_json: bool) -> None:
                     listed["created_by"],
                     output.format_time(listed["created_at"]),
                     output.format_time(listed["expires_at"]) if listed["expires_at"] else "never",
-                    output.format_time(listed.get("last_used_at") or "-"),
+                    output.format_time(listed["last_used_at"] or "-"),
                 ]
                 for listed in response["tokens"]
             ],

@@ -90,7 +90,7 @@ class ApiClient:
         limits = self._limits  # Read once, since another thread may clear the attribute at any time.
         if limits is None:
             response: Fields = self.get_limits()
-            self._role = response.get("role")
+            self._role = response["role"]
             limits = Limits(**{limit.name: response[limit.name] for limit in fields(Limits)})
             self._limits = limits
         return limits
@@ -215,7 +215,6 @@ class ApiClient:
         return self._get(schemas.AuditPageJson, "/v1/audit", query, slow=slow)
 
     def create_token(self, body: Fields, idempotency_key: str) -> schemas.NewToken:
-        # A server that does not know the key ignores it in the query, but would refuse it in the body.
         return self._post(schemas.NewToken, "/v1/tokens", body, query={"idempotency_key": idempotency_key})
 
     def list_tokens(self) -> schemas.TokenList:

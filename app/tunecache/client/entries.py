@@ -1,28 +1,22 @@
 """Looks up and writes entries, in as many requests as the server's limits require."""
 
 import base64
-import logging
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from tunecache.client import batches
 from tunecache.client.api import ApiClient, Batch, Fields
 from tunecache.client.models import Written
-from tunecache.client.older_servers import is_unknown_field
 from tunecache.client.schemas import WriteResultJson
 from tunecache.core.entries import Submission, result_fields, tuning_time_fields
-from tunecache.core.errors import InvalidInputError, PreconditionError, TunecacheError
-from tunecache.core.keys import Key, KeyOrDigest, digest_of, lacks_version, with_default_version
+from tunecache.core.errors import TunecacheError
+from tunecache.core.keys import Key, KeyOrDigest, digest_of, lacks_version
 
 # These are far below what the server allows, so that each call is quick and holds the namespace's lock
 # briefly.
 _WRITE_KEYS = 1000
 _LOOKUP_KEYS = 10_000
-_FIRST_RELEASE_FIELDS = ("kind", "device", "hlo", "version", "digest", "result", "result_base64")
-
-log = logging.getLogger("tunecache")
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,45 +75,6 @@ def write(
 ) -> UploadReceipt:
     """Write `entries`. `options` are the other fields of the request, such as `labels` and `since_epoch`."""
     options = {name: value for name, value in options.items() if value is not None}
-    try:
-        return _write_first_result_of_each_key(api, entries, options, on_progress)
-    except InvalidInputError as error:
-        if not is_unknown_field(error):
-            raise
-    return _write_to_first_release(api, entries, options, on_progress)
-
-
-def _write_to_first_release(
-    api: ApiClient, entries: Sequence[Fields], options: dict[str, Any], on_progress: Callable[[int], object]
-) -> UploadReceipt:
-    """Write to a server that knows neither metadata nor `since_epoch`. Any change outdates every entry."""
-    plain = [{name: entry[name] for name in _FIRST_RELEASE_FIELDS if name in entry} for entry in entries]
-    if any(entry.keys() - {*_FIRST_RELEASE_FIELDS, "tuning_seconds"} for entry in entries):
-        log.warning(
-            "The server is too old to store the entries' writers, times, labels, toolchain tags, conflicts "
-            "and links, so they are left out."
-        )
-    since_epoch = options.pop("since_epoch", None)
-    if since_epoch is None:
-        return _write_first_result_of_each_key(api, plain, options, on_progress)
-    if options.get("if_epoch", since_epoch) == since_epoch:
-        with suppress(PreconditionError):
-            return _write_first_result_of_each_key(
-                api, plain, options | {"if_epoch": since_epoch}, on_progress
-            )
-    # This empty write fails if the caller's own `if_epoch` has ended.
-    current = write(api, [], {"if_epoch": options.get("if_epoch")})
-    digests = (digest_of(with_default_version(_key_of(entry), current.version)) for entry in plain)
-    written = [
-        Written(digest, "outdated", result_of(entry) or "")
-        for digest, entry in zip(digests, plain, strict=True)
-    ]
-    return UploadReceipt(written, current.version, current.epoch)
-
-
-def _write_first_result_of_each_key(
-    api: ApiClient, entries: Sequence[Fields], options: dict[str, Any], on_progress: Callable[[int], object]
-) -> UploadReceipt:
     duplicates = _duplicate_indexes(entries) if options.get("replace") else set()
     if not duplicates:
         return _write(api, entries, options, on_progress)

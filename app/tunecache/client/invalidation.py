@@ -2,13 +2,7 @@
 
 from tunecache.client.api import ApiClient
 from tunecache.client.schemas import NamespaceJson, UndoJson
-from tunecache.core.errors import (
-    GatewayError,
-    NotFoundError,
-    PreconditionError,
-    TunecacheError,
-    UnavailableError,
-)
+from tunecache.core.errors import NotFoundError, PreconditionError, UnavailableError
 
 
 def bump(api: ApiClient, *, from_version: int, to: int | None, reason: str | None) -> NamespaceJson:
@@ -38,13 +32,7 @@ def bump(api: ApiClient, *, from_version: int, to: int | None, reason: str | Non
 
 
 def preview_undo(api: ApiClient, audit_id: int | None) -> UndoJson:
-    try:
-        return api.undo({"audit_id": audit_id, "dry_run": True})
-    except GatewayError as error:
-        if error.status != NotFoundError.status:
-            raise
-        api.get_limits()  # If this fails too, the URL does not lead to tunecache.
-        raise TunecacheError(f"the server at {api.url} is too old to undo a change. Upgrade it.") from None
+    return api.undo({"audit_id": audit_id, "dry_run": True})
 
 
 def undo(api: ApiClient, preview: UndoJson, reason: str | None) -> UndoJson:

@@ -106,7 +106,7 @@ def not_tunecache(response: httpx.Response, url: str) -> GatewayError:
 def _problem_detail(response: httpx.Response) -> str | None:
     """Return the detail of a problem document that tunecache wrote, or None for any other response.
 
-    Gateways write problem documents too. Those of every tunecache release come with a request id, and have
+    Gateways write problem documents too. Those of tunecache come with a request id, and have
     exactly four fields.
     """
     media_type = response.headers.get("content-type", "").partition(";")[0]

@@ -1,13 +1,12 @@
-"""`pull`, `push` and the Python client across an invalidation, with current and older servers."""
+"""`pull`, `push` and the Python client across an invalidation."""
 
 import json
 
 import pytest
 
-from tests.support.first_release import first_release_api
 from tests.support.proxy import faulty_proxy
 from tests.support.samples import FINGERPRINT, H100, OLDER_FINGERPRINT, cache_files, entry, gemm, json_entry
-from tunecache import Client, Key, PreconditionError, TunecacheError
+from tunecache import Client, Key
 
 KEYS = [Key("gpu", "hlo a", 45), Key("other", "hlo b", 45)]
 
@@ -80,26 +79,3 @@ def test_pull_downloads_only_changes_and_reports_what_an_export_would(ns, client
         assert check_pull(devices=[H100]) == [False]
         ns.post("bump")
         assert (check_pull(devices=[H100]), cache_files(directory)) == ([True], {})
-
-
-def test_client_falls_back_to_what_the_first_release_knows(ns, tmp_path, caplog):
-    with first_release_api(ns.server) as url, Client(url, namespace=ns.name) as client:
-        epoch = ns.write(entry("old"), labels={"team": "a"})["epoch"]
-        assert client.put(KEYS[0], gemm(1), since_epoch=epoch).status == "stored"
-        assert client.pull(tmp_path / "cache").entries == 2
-        assert client.pull(tmp_path / "plain.jsonl").entries == 2
-        with pytest.raises(TunecacheError, match="too old for a full export"):
-            client.pull(tmp_path / "full.jsonl", full=True)
-        ns.cli("pull", "--full", tmp_path / "full.jsonl")
-        assert "Invalidated 0" in ns.cli("invalidate", "--device", "none", "--yes", url=url).stdout
-
-        ns.post("invalidate", device="gpu")
-        refused = client.put(KEYS[1], gemm(1), since_epoch=epoch)
-        assert (refused.status, refused.digest, client.get(KEYS[1])) == ("outdated", KEYS[1].digest, None)
-        with pytest.raises(PreconditionError):
-            client.put(KEYS[1], gemm(1), since_epoch=epoch, if_epoch=epoch)
-        assert (client.pull(tmp_path / "cache").entries, cache_files(tmp_path / "cache")) == (0, {})
-        assert client.push(tmp_path / "full.jsonl").counts["stored"] == 2
-        assert "too old to store" in caplog.text
-        with pytest.raises(TunecacheError, match="too old to undo"):
-            client.undo()

@@ -5,7 +5,6 @@ import shlex
 
 import pytest
 
-from tests.support.first_release import first_release_api
 from tests.support.machine import pretend_xla
 from tests.support.samples import (
     CLASSIC,
@@ -87,13 +86,3 @@ def test_late_rank_keeps_the_snapshot_and_shares_after_an_unrelated_change(ns, m
     assert (late.found, "20 tuned and shared" in late.stderr) == (first.found, True)
     ns.post("invalidate", device="gpu")
     assert "new snapshot name" in machine.look("--snapshot", "job", status=125).stderr
-
-
-def test_run_works_as_before_with_a_server_of_the_first_release(ns, machine):
-    ns.write(entry("a", device="old"), entry("b", device="older"))
-    with first_release_api(ns.server) as url:
-        across = machine.run("--url", url, *job_during(ns, ("invalidate", {"device": "old"})))
-        assert "20 tuned but not shared" in across.stderr
-        ns.post("invalidate", device="older")
-        completed = machine.run("--url", url, *pretend_xla(FINGERPRINT))
-    assert (completed.found, completed.lines) == ({}, ["tunecache: 0 reused, 20 tuned and shared"])

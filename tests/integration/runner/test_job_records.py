@@ -8,7 +8,6 @@ import signal
 import sys
 
 from tests.support import plugin_steps
-from tests.support.first_release import first_release_api
 from tests.support.jobs import job_ids
 from tests.support.machine import Machine, job_id, tune_kernels
 from tests.support.plugin_steps import PROGRAM
@@ -105,7 +104,7 @@ def test_enabled_process_is_a_job_that_ends_without_a_status(ns):
     assert (job["status"], job["description"]["program"]) == ("ended", "pretend_framework.py")
 
 
-def test_server_that_fails_or_lacks_job_records_changes_nothing_for_the_job(ns, machine):
+def test_server_that_fails_to_record_a_job_changes_nothing_for_the_job(ns, machine):
     for status in (404, 413, 500, 503):
         with faulty_proxy(
             ns.server, lambda path, status=status: status if path.endswith("/jobs") else None
@@ -116,13 +115,6 @@ def test_server_that_fails_or_lacks_job_records_changes_nothing_for_the_job(ns, 
             [],
             None,
         )
-    with first_release_api(ns.server) as url:
-        result = machine.run("--strict", "--url", url, "--", *PROGRAM, "put:a:32:5")
-        assert "too old" in ns.cli("jobs", url=url, status=1).stderr
-    assert (result.lines, plugin_steps.counts(ns)["inductor"]) == (
-        ["tunecache: 0 reused, 1 tuned and shared"],
-        (0, 1),
-    )
 
 
 def test_github_summary_is_appended_and_keeps_markup_as_text(machine, tmp_path):

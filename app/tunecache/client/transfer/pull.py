@@ -13,9 +13,8 @@ import httpx
 
 from tunecache.client.api import ApiClient, Fields
 from tunecache.client.atomic_files import atomic_write
-from tunecache.client.older_servers import is_unknown_field
 from tunecache.client.transfer import pull_changes, pull_directory
-from tunecache.core.errors import InvalidInputError, TunecacheError
+from tunecache.core.errors import InvalidInputError
 from tunecache.formats.export_formats import FILE_SUFFIXES, ExportFormat, format_of
 
 
@@ -38,7 +37,6 @@ def pull_to_path(
         )
     if options.get("full") and export_format != "jsonl":
         raise InvalidInputError(f"only JSON Lines can hold a full export, but {path} does not end in .jsonl.")
-    options = {**options, "full": options.get("full") or None}  # An older server would refuse even `false`.
     if options.get("snapshot") is not None:
         api.pin_snapshot(options["snapshot"])
     try:
@@ -55,11 +53,7 @@ def _pull_directory(
     api: ApiClient, path: Path, options: Fields, on_progress: Callable[[int], object]
 ) -> dict[str, Any]:
     if pull_changes.can_follow(options):
-        try:
-            return pull_changes.pull(api, path, options, on_progress)
-        except InvalidInputError as error:
-            if not is_unknown_field(error):
-                raise
+        return pull_changes.pull(api, path, options, on_progress)
     files: dict[str, bytes] = {}
 
     def download(response: httpx.Response) -> None:
@@ -83,12 +77,7 @@ def _pull_file(
     def download(response: httpx.Response) -> None:
         _save(response, path.resolve(), on_progress, compress=path.suffix == ".gz")
 
-    try:
-        return api.export_file({**options, "format": export_format}, download)
-    except InvalidInputError as error:
-        if not (options.get("full") and is_unknown_field(error)):
-            raise
-        raise TunecacheError(f"the server at {api.url} is too old for a full export. Upgrade it.") from None
+    return api.export_file({**options, "format": export_format}, download)
 
 
 def _save(
