@@ -4,7 +4,6 @@ import os
 import socket
 import ssl
 import threading
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -13,6 +12,7 @@ import httpx
 
 from tunecache.client import network, responses
 from tunecache.client.responses import RetryableError
+from tunecache.client.retries import send_with_retries
 from tunecache.core.defaults import DEFAULT_URL
 from tunecache.core.errors import ConnectionClosedError, InvalidInputError, UnavailableError
 from tunecache.core.release import VERSION
@@ -142,22 +142,13 @@ class Connection:
                     raise self._certificate_error(cause) from None
                 raise RetryableError(self._transport_error(cause)) from None
 
-        request_timeout = max(self._timeout, _SLOW_CALL_SECONDS) if slow else self._timeout
-        started_at = time.monotonic()
-        try:
-            return send(request_timeout)
-        except RetryableError as failure:
-            first_failure = failure
-        from tunecache.client.retries import RequestRetries
-
-        retries = RequestRetries(
-            started_at=started_at,
+        return send_with_retries(
+            send,
             timeout=self._timeout,
-            request_timeout=request_timeout,
+            request_timeout=max(self._timeout, _SLOW_CALL_SECONDS) if slow else self._timeout,
             splittable=splittable,
             on_retry=self._count_retry,
         )
-        return retries.run(send, first_failure)
 
     def _count_retry(self) -> None:
         self.retries += 1

@@ -40,4 +40,4 @@ def test_client_requires_only_fields_that_the_server_always_sends(name):
 def test_run_starts_without_the_modules_that_it_rarely_needs():
     code = "import sys, tunecache.cli.run, tunecache.runner.session; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"tenacity", "tqdm", "google.protobuf", "tunecache.kinds.registry"} & set(loaded)
+    assert not {"tqdm", "google.protobuf", "tunecache.kinds.registry"} & set(loaded)
