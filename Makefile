@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2
 
-.PHONY: install serve test test-cluster test-unit test-xla test-frameworks test-packaging test-gpu bench faults lint constraints
+.PHONY: install serve test test-cluster test-unit test-xla test-frameworks test-packaging test-gpu bench faults lint schemas constraints
 
 install: .venv/.installed
 
@@ -54,8 +54,14 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/datamodel-codegen --check
 	$(BIN)/hadolint Dockerfile
 	$(BIN)/actionlint -shellcheck= -pyflakes= .github/workflows/*.yml
+
+# Pin the server's OpenAPI document, and generate the client's types from it.
+schemas: .venv/.installed-dev
+	$(BIN)/python -m tests.integration.test_surface
+	$(BIN)/datamodel-codegen
 
 # Pin the newest release of every dependency.
 constraints:

@@ -1,6 +1,6 @@
 """Checks that the OpenAPI document does not change by accident.
 
-After a deliberate change, rewrite tests/openapi.json with `python -m tests.integration.test_surface`.
+After a deliberate change, rewrite tests/openapi.json with `make schemas`.
 """
 
 import json

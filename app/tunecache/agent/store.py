@@ -13,14 +13,16 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from tunecache.agent import slots
 from tunecache.client.api import ApiClient
 from tunecache.client.atomic_files import atomic_write
 from tunecache.client.files import read_whole, write_whole
-from tunecache.client.schemas import ChangeJson, RemovalJson
 from tunecache.kinds.xla.paths import CLASSIC_FILE, DIRECTORY_FILE, check_served_path
+
+if TYPE_CHECKING:
+    from tunecache.client.schemas import ChangeOut, RemovalOut
 
 STATE_FILE = "mirror.json"
 FILES_FOLDER = "cache"
@@ -188,7 +190,7 @@ class Store:
                     self._cursor = None
                 for change in page["results"]:
                     if "removed" in change:
-                        self._forget(change)
+                        self._forget(cast("RemovalOut", change))
                     else:
                         self._apply(change)
                 self.epoch = page["epoch"]
@@ -203,13 +205,13 @@ class Store:
             if unsaved:
                 self._save()
 
-    def _forget(self, removal: RemovalJson) -> None:
+    def _forget(self, removal: "RemovalOut") -> None:
         """Forget a removed entry's file. The sync deletes it at the end, unless a variant replaces it."""
         name = removal["path"]
         if name in self._listed and self._listed[name].digest == removal["digest"]:
             del self._listed[name]
 
-    def _apply(self, change: ChangeJson) -> None:
+    def _apply(self, change: "ChangeOut") -> None:
         if change["file"] is None:
             return
         name = change["file"]["path"]

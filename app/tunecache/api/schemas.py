@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, WithJsonSchema, WrapValidator
+from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import PydanticCustomError
 
 from tunecache.core.entries import EntryFilter
@@ -73,12 +74,13 @@ class KeyIn(Body):
 class ResultOut(BaseModel):
     """A tuning result."""
 
-    result: str | None = Field(
+    # A field that has no value is left out, and is never null.
+    result: str | SkipJsonSchema[None] = Field(
         None,
         description="The result as protobuf text for XLA's kinds, or as a JSON object in a string for "
         "the others.",
     )
-    result_base64: str | None = Field(
+    result_base64: str | SkipJsonSchema[None] = Field(
         None, description="The binary result, which replaces `result` if there is no text form."
     )
 

@@ -9,7 +9,7 @@ from tunecache.cli import options, output
 
 if TYPE_CHECKING:
     from tunecache.client.api import ApiClient
-    from tunecache.client.schemas import AuditEventJson
+    from tunecache.client.schemas import EventOut
 
 
 @click.command()
@@ -32,7 +32,7 @@ def audit(api: "ApiClient", limit: int, as_json: bool) -> None:
         )
 
 
-def _row(event: "AuditEventJson") -> list[str]:
+def _row(event: "EventOut") -> list[str]:
     details = ", ".join(f"{name} {json.dumps(value)}" for name, value in event["details"].items() if value)
     cells = (event["namespace"], event["actor"], event["action"], event["reason"])
     return [

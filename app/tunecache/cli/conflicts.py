@@ -14,7 +14,7 @@ from tunecache.core.keys import check_digest
 
 if TYPE_CHECKING:
     from tunecache.client.api import ApiClient
-    from tunecache.client.schemas import ConflictJson, StoredResult
+    from tunecache.client.schemas import Conflict, EntryOut, RivalOut
 
 _ROW_WIDTHS = (0, 12)  # An empty first column indents the row.
 
@@ -75,7 +75,7 @@ def conflicts(
         output.note(f"No conflicts{' match' if any(query.values()) else ''} in namespace {api.namespace}.")
 
 
-def _print_conflict(conflict: "ConflictJson", device_names: dict[str, str]) -> None:
+def _print_conflict(conflict: "Conflict", device_names: dict[str, str]) -> None:
     entry = conflict["entry"]
     if device := device_name(entry["device"], device_names):
         name = gpu_models.short_name(device)
@@ -84,7 +84,7 @@ def _print_conflict(conflict: "ConflictJson", device_names: dict[str, str]) -> N
         output.echo(one_line(f"{entry['digest']}  (known by digest alone)"))
     if entry["hlo"]:
         output.echo(one_line(f"  {summarize_hlo(entry['hlo'])}"))
-    results: list[tuple[str, StoredResult]] = [("winner", entry)]
+    results: list[tuple[str, EntryOut | RivalOut]] = [("winner", entry)]
     results += [(result["id"], result) for result in conflict["rivals"]]
     for heading, result in results:
         text = f"{format_config(entry['kind'], result)}\n{one_line(format_provenance(result))}"

@@ -11,7 +11,7 @@ from typing import Any
 
 from tunecache.client import entries
 from tunecache.client.api import ApiClient
-from tunecache.client.schemas import LookupResultJson
+from tunecache.client.schemas import LookupResult
 from tunecache.core.entries import Result
 from tunecache.core.hlo_summary import summarize_hlo
 from tunecache.core.keys import Key
@@ -146,7 +146,7 @@ class SyntheticTraffic:
             self._write(tuned, job.labels)
         self._report(job, [self._kernel(job, key, lookup) for key, lookup in lookups.items()])
 
-    def _kernel(self, job: _Job, key: Key, lookup: LookupResultJson) -> dict[str, Any]:
+    def _kernel(self, job: _Job, key: Key, lookup: LookupResult) -> dict[str, Any]:
         fields = {
             **entries.key_fields(key),
             "digest": key.digest,

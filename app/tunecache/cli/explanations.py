@@ -16,7 +16,7 @@ from tunecache.core.validation import check_toolchain
 
 if TYPE_CHECKING:
     from tunecache.client.api import ApiClient
-    from tunecache.client.schemas import Families, FamilyJson
+    from tunecache.client.schemas import FamiliesOut, FamilyOut
 
 _SIZES_SHOWN = 8
 _MAX_SIZES_LISTED = 1000  # The server lists at most this many sizes of a family.
@@ -125,7 +125,7 @@ def _print(text: str | None, result: Mapping[str, Any]) -> None:
         output.echo(one_line(f"      {config}"))
 
 
-def _format_family(family: "FamilyJson") -> str:
+def _format_family(family: "FamilyOut") -> str:
     sizes = family["sizes"]
     shown = ", ".join(map(str, sizes[:_SIZES_SHOWN]))
     if len(sizes) > _SIZES_SHOWN:
@@ -134,7 +134,7 @@ def _format_family(family: "FamilyJson") -> str:
     return f"{count} stored keys differ only in {family['dimension']} ({shown})"
 
 
-def _print_families(namespace: str, response: "Families") -> None:
+def _print_families(namespace: str, response: "FamiliesOut") -> None:
     output.note_if_absent(namespace, response)
     for family in response["families"]:
         output.echo(one_line(family["kernel"]))

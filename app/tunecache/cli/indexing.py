@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from tunecache.cli.output import one_line
-from tunecache.client.schemas import EntryJson
+from tunecache.client.schemas import EntryOut
 from tunecache.core.errors import InvalidInputError
 from tunecache.core.limits import Limits
 from tunecache.hlo.indexing.report import inputs_report, outputs_report, transposes_report
@@ -15,7 +15,7 @@ from tunecache.kinds import registry
 Row = tuple[str, str]  # A heading, which may be empty, and its text.
 
 
-def analyse(entry: EntryJson, classic_hlo: str | None) -> dict[str, Any]:
+def analyse(entry: EntryOut, classic_hlo: str | None) -> dict[str, Any]:
     """Return an entry's maps and transposes, or the reason why it has none.
 
     `classic_hlo` is the text that a fingerprint key stands for. The server stores a key even if it is not

@@ -12,7 +12,7 @@ from tunecache.core.validation import parse_labels
 
 if TYPE_CHECKING:
     from tunecache.client.api import ApiClient
-    from tunecache.client.schemas import InvalidationJson
+    from tunecache.client.schemas import InvalidateOut
 
 _VERSION = click.IntRange(1, MAX_VERSION)
 _UNDO = "For 7 days, `tunecache undo` can bring them back."
@@ -138,5 +138,5 @@ def invalidate(
         output.note(f"Kept {pluralize(response['digest_only_kept'])} known by digest alone, {why}")
 
 
-def _conflicts(response: "InvalidationJson") -> str:
+def _conflicts(response: "InvalidateOut") -> str:
     return f"{pluralize(response['conflicts'], 'conflicting config', 'conflicting configs')} of other entries"

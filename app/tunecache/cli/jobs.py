@@ -18,7 +18,7 @@ from tunecache.core.validation import check_name
 
 if TYPE_CHECKING:
     from tunecache.client.api import ApiClient
-    from tunecache.client.schemas import JobComparison, JobJson, JobKernelJson, JobRankJson, JobRecordJson
+    from tunecache.client.schemas import ComparisonOut, JobCounts, JobKernelOut, JobOut, JobRecordOut, RankOut
 
 _HEADING_WIDTHS = (9,)
 _MAX_RANKS = 10
@@ -90,7 +90,7 @@ def _list(api: "ApiClient", query: Mapping[str, Any], limit: int, *, as_json: bo
         output.note(f"No jobs{' match' if any(query.values()) else ''} in namespace {api.namespace}.")
 
 
-def _row(job: "JobJson") -> list[str]:
+def _row(job: "JobOut") -> list[str]:
     counts = job["counts"]
     return [
         job["id"],
@@ -105,15 +105,15 @@ def _row(job: "JobJson") -> list[str]:
     ]
 
 
-def _hits(counts: Mapping[str, float]) -> str:
+def _hits(counts: "JobCounts") -> str:
     return f"{counts['hits']:,}{'+' if counts['ranks_with_unknown_hits'] else ''}"
 
 
-def _status(job: "JobRankJson") -> str:
+def _status(job: "RankOut") -> str:
     return f"failed ({job['exit_status']})" if job["status"] == "failed" else job["status"]
 
 
-def _print_record(record: "JobRecordJson") -> None:
+def _print_record(record: "JobRecordOut") -> None:
     description, counts = record["description"], record["counts"]
     untimed = counts["hits"] - counts["timed_hits"]
     troubled = [
@@ -148,21 +148,21 @@ def _print_record(record: "JobRecordJson") -> None:
             _print_miss(kernel, record["device_names"])
 
 
-def _print_miss(kernel: "JobKernelJson", names: Mapping[str, str]) -> None:
+def _print_miss(kernel: "JobKernelOut", names: Mapping[str, str]) -> None:
     reason = kernel["reason"] or "unknown"
-    lines = [f"{kernel['name']}: {EXPLANATIONS.get(reason, reason)}"]
+    lines = [f"{kernel['name']}: {EXPLANATIONS[reason]}"]
     if device := device_name(kernel["device"], names):
         lines.append(f"  requested for {gpu_models.short_name(device)}, kind {kernel['kind']}")
     if nearest := kernel["nearest"]:
         lines += [f"  {line}" for line in stored_instead(kernel["device"], kernel["version"], nearest, names)]
         lines.append(f"  nearest entry {nearest['digest']}")
     if upload := kernel["upload"]:
-        lines.append(f"  tuned: {UPLOAD_EXPLANATIONS.get(upload, upload)}")
+        lines.append(f"  tuned: {UPLOAD_EXPLANATIONS[upload]}")
     for line in lines:
         output.echo(one_line(line))
 
 
-def _print_comparison(comparison: "JobComparison") -> None:
+def _print_comparison(comparison: "ComparisonOut") -> None:
     for difference in comparison["setup"]:
         _print_pair(difference["name"], difference["first"], difference["second"])
     for pair in comparison["different_configs"]:
@@ -181,7 +181,7 @@ def _print_pair(heading: str, first: str | None, second: str | None) -> None:
         output.echo(one_line(line))
 
 
-def _print_kernels(heading: str, kernels: Sequence["JobKernelJson"]) -> None:
+def _print_kernels(heading: str, kernels: Sequence["JobKernelOut"]) -> None:
     if kernels:
         output.echo(f"{heading}:")
     for kernel in kernels:

@@ -16,11 +16,10 @@ from tunecache.core.keys import Key, check_digest
 if TYPE_CHECKING:
     from tunecache.client.api import ApiClient
     from tunecache.client.schemas import (
-        ConflictingResultJson,
-        EntriesPage,
-        EntryJson,
-        EntryLinksJson,
-        StoredResult,
+        EntriesOut,
+        EntryOut,
+        LinksOut,
+        RivalOut,
     )
 
 _LS_HEADINGS = ("DIGEST", "KIND", "VERSION", "WRITTEN (UTC)", "DEVICE", "KERNEL")
@@ -54,7 +53,7 @@ def ls(api: "ApiClient", limit: int | None, as_json: bool, **query: Any) -> None
         output.note(f"No entries{' match' if any(query.values()) else ''} in namespace {api.namespace}.")
 
 
-def _ls_row(entry: "EntryJson", page: "EntriesPage") -> list[str]:
+def _ls_row(entry: "EntryOut", page: "EntriesOut") -> list[str]:
     device = device_name(entry["device"], page["device_names"])
     cells = (
         entry["digest"],
@@ -94,7 +93,7 @@ def show(
     entry, readable_device = match
     conflicts = api.list_conflicts({"digest": digest}, slow=False)["conflicts"]
     conflicting = conflicts[0]["rivals"] if conflicts else []
-    links: EntryLinksJson = api.get_links(digest) if entry["hlo"] else {"links": [], "classic_hlo": None}
+    links: LinksOut = api.get_links(digest) if entry["hlo"] else {"links": [], "classic_hlo": None}
     report = {**entry, "device_name": readable_device, **links}
     indexing_rows: list[tuple[str, str]] = []
     if indexing:
@@ -110,10 +109,10 @@ def show(
 
 
 def _entry_rows(
-    entry: "EntryJson",
+    entry: "EntryOut",
     readable_device: str | None,
-    conflicting: list["ConflictingResultJson"],
-    links: "EntryLinksJson",
+    conflicting: list["RivalOut"],
+    links: "LinksOut",
 ) -> list[tuple[str, str]]:
     rows = [("digest", entry["digest"]), ("kind", entry["kind"])]
     if entry["device"] is None:
@@ -125,7 +124,7 @@ def _entry_rows(
         rows += [("device", entry["device"] + alias), ("version", str(entry["version"]))]
     if (config := format_config(entry["kind"], entry)) != format_result(entry):
         rows.append(("config", config))
-    results: list[tuple[str, StoredResult]] = [("result", entry)]
+    results: list[tuple[str, EntryOut | RivalOut]] = [("result", entry)]
     results += [("conflict", result) for result in conflicting]
     for heading, result in results:
         rows += [(heading, format_result(result)), ("", format_provenance(result))]
@@ -161,7 +160,7 @@ def _graph_hint(key: Key | None) -> str:
 
 def _entries_with_devices(
     api: "ApiClient", query: dict[str, Any], limit: int | None
-) -> Iterator[tuple["EntryJson", str | None]]:
+) -> Iterator[tuple["EntryOut", str | None]]:
     """Yield each entry that matches, with the readable name of its device."""
     from tunecache.client.pagination import pages
 

@@ -10,9 +10,9 @@ from tunecache.core.entries import Result
 from tunecache.core.hlo_summary import summarize_hlo
 
 if TYPE_CHECKING:
-    from tunecache.client.schemas import KeySummary, NamespacePage, ResultFields, StoredResult
+    from tunecache.client import schemas
 
-P = TypeVar("P", bound="NamespacePage")
+P = TypeVar("P", bound="schemas.ConflictsOut | schemas.MissesOut")
 T = TypeVar("T")
 
 
@@ -41,9 +41,13 @@ def device_name(device: str | None, device_names: Mapping[str, str]) -> str | No
 
 
 def stored_instead(
-    device: str | None, version: object, nearest: "KeySummary", device_names: Mapping[str, str]
+    device: str | None,
+    version: object,
+    nearest: "schemas.Nearest | schemas.NearestEntry",
+    device_names: Mapping[str, str],
 ) -> list[str]:
     """Say how the nearest entry differed from a key that missed."""
+    # A job's record does not say whether the entry is still valid.
     gone = "" if nearest.get("valid", True) else ", until it was invalidated"
     return [
         f"was stored for {difference.stored}, not {difference.wanted}{gone}"
@@ -55,12 +59,12 @@ def kernel_name(hlo: str, classic_hlos: Mapping[str, str]) -> str:
     return summarize_hlo(classic_hlos.get(hlo, hlo))
 
 
-def format_result(fields: "ResultFields") -> str:
+def format_result(fields: "schemas.ResultOut") -> str:
     text = fields.get("result") or f"binary, in base64: {fields['result_base64']}"
     return " ".join(line.strip() for line in text.split("\n"))  # JSON may be laid out on many lines.
 
 
-def format_config(kind: str, fields: "ResultFields") -> str:
+def format_config(kind: str, fields: "schemas.ResultOut") -> str:
     """Return the part of a result that holds the chosen config."""
     from tunecache.client.entries import result_of
     from tunecache.kinds.registry import config_text
@@ -70,7 +74,7 @@ def format_config(kind: str, fields: "ResultFields") -> str:
     return output.one_line(config_text(kind, result))
 
 
-def format_provenance(stored: "StoredResult") -> str:
+def format_provenance(stored: "schemas.EntryOut | schemas.RivalOut") -> str:
     """Return who wrote a result, when, and with which labels."""
     labels = "".join(f", {name}={value}" for name, value in stored["labels"].items())
     seconds = stored.get("tuning_seconds")

@@ -11,7 +11,7 @@ from tunecache.core.statistics import EXPLANATIONS, format_rate
 
 if TYPE_CHECKING:
     from tunecache.client.api import ApiClient
-    from tunecache.client.schemas import CountsJson, GroupCounts, Statistics
+    from tunecache.client.schemas import GroupOut, Point, StatisticsOut
 
 _FILTERS = ("device", "version", "kind", "label")
 _HEADINGS = ("HIT RATE", "HITS", "MISSES", "WRITES", "CONFLICTS")
@@ -62,7 +62,7 @@ def stats(api: "ApiClient", as_json: bool, **query: Any) -> None:
         output.print_table([*_HEADINGS, "FROM (UTC)"], rows, right_aligned=len(_HEADINGS))
 
 
-def _print_groups(statistics: "Statistics") -> None:
+def _print_groups(statistics: "StatisticsOut") -> None:
     groups = statistics["groups"]
     columns = sorted(groups[0]["group"], key=lambda column: column == "device")  # The widest goes last.
     headings = [*_HEADINGS, "SAVED"] if _has_timed_hits(statistics) else _HEADINGS
@@ -79,7 +79,7 @@ def _print_groups(statistics: "Statistics") -> None:
         output.note(f"Only the {len(groups)} groups with the most lookups are shown.")
 
 
-def _has_timed_hits(counts: "CountsJson") -> bool:
+def _has_timed_hits(counts: "StatisticsOut | GroupOut") -> bool:
     return counts["untimed_hits"] < counts["hits"]
 
 
@@ -87,11 +87,11 @@ def _format_minute(timestamp: str) -> str:
     return output.format_time(timestamp)[:16]
 
 
-def _kinds_looked_up(groups: list["GroupCounts"]) -> int:
+def _kinds_looked_up(groups: list["GroupOut"]) -> int:
     return len([group for group in groups if group["group"]["kind"] and (group["hits"] or group["misses"])])
 
 
-def _summary_rows(statistics: "Statistics") -> list[tuple[str, str]]:
+def _summary_rows(statistics: "StatisticsOut") -> list[tuple[str, str]]:
     rate, hits, misses, writes, conflicts = _count_cells(statistics)
     if statistics["hit_rate"] is None and statistics["misses"]:
         rate = "none, as no job could tell its hits"
@@ -123,13 +123,13 @@ def _summary_rows(statistics: "Statistics") -> list[tuple[str, str]]:
     return rows
 
 
-def _count_cells(counts: "CountsJson") -> list[str]:
+def _count_cells(counts: "StatisticsOut | GroupOut | Point") -> list[str]:
     rate = "-" if counts["hit_rate"] is None else format_rate(counts["hit_rate"])
     numbers = (counts["hits"], counts["misses"], counts["writes"], counts["conflicts"])
     return [rate, *(f"{number:,}" for number in numbers)]
 
 
-def _group_name(column: str, value: int | str | None, statistics: "Statistics") -> str:
+def _group_name(column: str, value: int | str | None, statistics: "StatisticsOut") -> str:
     if value is None:
         return "(unknown)"
     if column != "device":

@@ -14,7 +14,7 @@ from tunecache.core.validation import check_name
 
 if TYPE_CHECKING:
     from tunecache.client.api import ApiClient
-    from tunecache.client.schemas import NewToken
+    from tunecache.client.schemas import NewTokenOut
 
 
 @click.group()
@@ -74,7 +74,7 @@ def create(
     )
 
 
-def _create(api: "ApiClient", name: str, body: dict[str, Any]) -> "NewToken":
+def _create(api: "ApiClient", name: str, body: dict[str, Any]) -> "NewTokenOut":
     try:
         return api.create_token(body, idempotency_key=secrets.token_hex(16))
     except UnavailableError as error:

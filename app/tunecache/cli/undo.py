@@ -10,7 +10,7 @@ from tunecache.core import gpu_models
 
 if TYPE_CHECKING:
     from tunecache.client.api import ApiClient
-    from tunecache.client.schemas import UndoJson
+    from tunecache.client.schemas import UndoOut
 
 
 @click.command()
@@ -54,12 +54,12 @@ def undo(
             )
 
 
-def _change(outcome: "UndoJson") -> str:
+def _change(outcome: "UndoOut") -> str:
     event = outcome["event"]
     return f"the {'bump' if event['action'] == 'bump' else 'invalidation'} with audit id {event['id']}"
 
 
-def _plan(outcome: "UndoJson", url: str) -> str:
+def _plan(outcome: "UndoOut", url: str) -> str:
     from tunecache.cli.render import device_name
 
     event = outcome["event"]

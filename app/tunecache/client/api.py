@@ -3,20 +3,30 @@
 Methods are named after the routes' operation ids. A failed request is retried, so each must be safe to
 repeat. Where a repeat gets a different response than the first attempt would have, the caller compares
 `retries` before and after the call.
+
+Each method names a field to `expect`. A response that lacks it is taken to come from some other service.
 """
+
+# mypy: warn-return-any=False
+
+from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar, cast
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import httpx
 
-from tunecache.client import responses, schemas
+from tunecache.client import responses
 from tunecache.client.connection import CALL_SECONDS, Connection, setting
 from tunecache.core.defaults import DEFAULT_NAMESPACE
 from tunecache.core.limits import Limits
 from tunecache.core.validation import check_name
+
+if TYPE_CHECKING:  # Loading these types would slow the start of every `tunecache run`.
+    from tunecache.client import schemas
 
 # If the connection closes on a request smaller than this, its size is not the likely cause.
 LARGE_BODY_BYTES = 32 * 1024
@@ -25,8 +35,6 @@ _EXPORT_REPORT_HEADER = "tunecache-export"
 
 # The fields of a JSON body, or the parameters of a query. Parameters that are None are not sent.
 Fields = Mapping[str, Any]
-
-_Response = TypeVar("_Response", bound=Mapping[str, object])
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,11 +87,11 @@ class ApiClient:
 
     # The server
 
-    def readiness(self, *, slow: bool = False) -> schemas.ReadinessJson:
-        return self._get(schemas.ReadinessJson, "/readyz", slow=slow)
+    def readiness(self, *, slow: bool = False) -> schemas.Readiness:
+        return self._get("/readyz", slow=slow, expect="redis")
 
-    def get_limits(self) -> schemas.ServerLimits:
-        return self._get(schemas.ServerLimits, "/v1/limits")
+    def get_limits(self) -> schemas.LimitsOut:
+        return self._get("/v1/limits", expect="max_keys")
 
     def limits(self) -> Limits:
         """Return the server's limits, which are fetched once and then cached."""
@@ -109,52 +117,52 @@ class ApiClient:
 
     # Entries
 
-    def lookup(self, body: Fields | Batch) -> schemas.LookupResponse:
-        return self._post(schemas.LookupResponse, self._path("lookup"), body)
+    def lookup(self, body: Fields | Batch) -> schemas.LookupOut:
+        return self._post(self._path("lookup"), body, expect="namespace_exists")
 
-    def write_entries(self, body: Batch, *, slow: bool = False) -> schemas.WriteResponse:
-        return self._post(schemas.WriteResponse, self._path("entries"), body, slow=slow)
+    def write_entries(self, body: Batch, *, slow: bool = False) -> schemas.WriteOut:
+        return self._post(self._path("entries"), body, slow=slow, expect="stamped")
 
-    def release(self, digests: Sequence[str], claim_id: str) -> schemas.ReleasedClaims:
+    def release(self, digests: Sequence[str], claim_id: str) -> schemas.ReleaseOut:
         body = {"digests": digests, "claim_id": claim_id}
-        return self._post(schemas.ReleasedClaims, self._path("release"), body)
+        return self._post(self._path("release"), body, expect="released")
 
-    def list_entries(self, query: Fields, *, slow: bool = True) -> schemas.EntriesPage:
-        return self._get(schemas.EntriesPage, self._path("entries"), query, slow=slow)
+    def list_entries(self, query: Fields, *, slow: bool = True) -> schemas.EntriesOut:
+        return self._get(self._path("entries"), query, slow=slow, expect="namespace_exists")
 
-    def list_conflicts(self, query: Fields, *, slow: bool = True) -> schemas.ConflictsPage:
-        return self._get(schemas.ConflictsPage, self._path("conflicts"), query, slow=slow)
+    def list_conflicts(self, query: Fields, *, slow: bool = True) -> schemas.ConflictsOut:
+        return self._get(self._path("conflicts"), query, slow=slow, expect="namespace_exists")
 
-    def promote(self, digest: str, result_id: str, reason: str | None) -> schemas.EntryJson:
+    def promote(self, digest: str, result_id: str, reason: str | None) -> schemas.EntryOut:
         body = {"digest": digest, "id": result_id, "reason": reason}
-        return self._post(schemas.EntryJson, self._path("promote"), body, slow=True)
+        return self._post(self._path("promote"), body, slow=True, expect="digest")
 
-    def dismiss(self, digest: str, result_id: str | None, reason: str | None) -> schemas.DismissedConflicts:
+    def dismiss(self, digest: str, result_id: str | None, reason: str | None) -> schemas.DismissOut:
         body = {"digest": digest, "id": result_id, "reason": reason}
-        return self._post(schemas.DismissedConflicts, self._path("dismiss"), body)
+        return self._post(self._path("dismiss"), body, expect="dismissed")
 
     # Namespaces and invalidation
 
-    def get_namespace(self) -> schemas.NamespaceJson:
-        return self._get(schemas.NamespaceJson, f"/v1/namespaces/{self.namespace}")
+    def get_namespace(self) -> schemas.NamespaceOut:
+        return self._get(f"/v1/namespaces/{self.namespace}", expect="epoch")
 
-    def bump(self, *, if_version: int | None, to: int | None, reason: str | None) -> schemas.NamespaceJson:
+    def bump(self, *, if_version: int | None, to: int | None, reason: str | None) -> schemas.NamespaceOut:
         body = {"if_version": if_version, "to": to, "reason": reason}
-        return self._post(schemas.NamespaceJson, self._path("bump"), body, slow=True)
+        return self._post(self._path("bump"), body, slow=True, expect="epoch")
 
-    def invalidate(self, body: Fields) -> schemas.InvalidationJson:
-        return self._post(schemas.InvalidationJson, self._path("invalidate"), body, slow=True)
+    def invalidate(self, body: Fields) -> schemas.InvalidateOut:
+        return self._post(self._path("invalidate"), body, slow=True, expect="invalidated")
 
-    def undo(self, body: Fields) -> schemas.UndoJson:
-        return self._post(schemas.UndoJson, self._path("undo"), body, slow=True)
+    def undo(self, body: Fields) -> schemas.UndoOut:
+        return self._post(self._path("undo"), body, slow=True, expect="restored")
 
     # Local copies
 
-    def list_changes(self, query: Fields) -> schemas.ChangesPage:
-        return self._get(schemas.ChangesPage, self._path("changes"), query)
+    def list_changes(self, query: Fields) -> schemas.ChangesOut:
+        return self._get(self._path("changes"), query, expect="namespace_exists")
 
-    def pin_snapshot(self, name: str) -> schemas.SnapshotJson:
-        return self._post(schemas.SnapshotJson, self._path("snapshots"), {"name": name})
+    def pin_snapshot(self, name: str) -> schemas.SnapshotOut:
+        return self._post(self._path("snapshots"), {"name": name}, expect="epoch")
 
     def export_file(self, query: Fields, download: Callable[[httpx.Response], None]) -> dict[str, Any]:
         """Stream an export to `download`, and return the server's report on it.
@@ -172,84 +180,73 @@ class ApiClient:
 
     # Explanations and links
 
-    def explain(self, body: Fields | Batch) -> schemas.ExplainResponse:
-        return self._post(schemas.ExplainResponse, self._path("explain"), body, slow=True)
+    def explain(self, body: Fields | Batch) -> schemas.ExplainOut:
+        return self._post(self._path("explain"), body, slow=True, expect="namespace_exists")
 
-    def list_families(self) -> schemas.Families:
-        return self._get(schemas.Families, self._path("families"), slow=True)
+    def list_families(self) -> schemas.FamiliesOut:
+        return self._get(self._path("families"), slow=True, expect="namespace_exists")
 
-    def add_links(self, body: Batch) -> schemas.AddedLinks:
-        return self._post(schemas.AddedLinks, self._path("links"), body, slow=True)
+    def add_links(self, body: Batch) -> schemas.LinkedOut:
+        return self._post(self._path("links"), body, slow=True, expect="links")
 
-    def get_links(self, digest: str) -> schemas.EntryLinksJson:
-        return self._get(schemas.EntryLinksJson, self._path(f"entries/{digest}/links"))
+    def get_links(self, digest: str) -> schemas.LinksOut:
+        return self._get(self._path(f"entries/{digest}/links"), expect="classic_hlo")
 
     # Statistics
 
-    def get_statistics(self, query: Fields | None = None) -> schemas.Statistics:
-        return self._get(schemas.Statistics, self._path("stats"), query)
+    def get_statistics(self, query: Fields | None = None) -> schemas.StatisticsOut:
+        return self._get(self._path("stats"), query, expect="namespace_exists")
 
-    def list_misses(self, query: Fields) -> schemas.MissesPage:
-        return self._get(schemas.MissesPage, self._path("misses"), query, slow=True)
+    def list_misses(self, query: Fields) -> schemas.MissesOut:
+        return self._get(self._path("misses"), query, slow=True, expect="namespace_exists")
 
-    def report_usage(self, body: Fields | Batch) -> schemas.UsageReceipt:
-        return self._post(schemas.UsageReceipt, self._path("usage"), body)
+    def report_usage(self, body: Fields | Batch) -> schemas.UsageOut:
+        return self._post(self._path("usage"), body, expect="id")
 
     # Jobs
 
-    def report_job(self, body: Fields) -> schemas.JobReceipt:
-        return self._post(schemas.JobReceipt, self._path("jobs"), body)
+    def report_job(self, body: Fields) -> schemas.JobReportOut:
+        return self._post(self._path("jobs"), body, expect="report_within_seconds")
 
-    def list_jobs(self, query: Fields) -> schemas.JobsPage:
-        return self._get(schemas.JobsPage, self._path("jobs"), query)
+    def list_jobs(self, query: Fields) -> schemas.JobsOut:
+        return self._get(self._path("jobs"), query, expect="jobs")
 
-    def get_job(self, job_id: str) -> schemas.JobRecordJson:
-        return self._get(schemas.JobRecordJson, self._path(f"jobs/{job_id}"))
+    def get_job(self, job_id: str) -> schemas.JobRecordOut:
+        return self._get(self._path(f"jobs/{job_id}"), expect="kernels")
 
-    def compare_jobs(self, job_id: str, other_id: str) -> schemas.JobComparison:
-        return self._get(schemas.JobComparison, self._path(f"jobs/{job_id}/comparison/{other_id}"))
+    def compare_jobs(self, job_id: str, other_id: str) -> schemas.ComparisonOut:
+        return self._get(self._path(f"jobs/{job_id}/comparison/{other_id}"), expect="only_in_first")
 
     # Administration
 
-    def list_audit_events(self, query: Fields, *, slow: bool = True) -> schemas.AuditPageJson:
-        return self._get(schemas.AuditPageJson, "/v1/audit", query, slow=slow)
+    def list_audit_events(self, query: Fields, *, slow: bool = True) -> schemas.AuditOut:
+        return self._get("/v1/audit", query, slow=slow, expect="events")
 
-    def create_token(self, body: Fields, idempotency_key: str) -> schemas.NewToken:
-        return self._post(schemas.NewToken, "/v1/tokens", body, query={"idempotency_key": idempotency_key})
+    def create_token(self, body: Fields, idempotency_key: str) -> schemas.NewTokenOut:
+        return self._post("/v1/tokens", body, query={"idempotency_key": idempotency_key}, expect="token")
 
-    def list_tokens(self) -> schemas.TokenList:
-        return self._get(schemas.TokenList, "/v1/tokens")
+    def list_tokens(self) -> schemas.TokensOut:
+        return self._get("/v1/tokens", expect="tokens")
 
-    def revoke_token(self, name: str, reason: str | None) -> schemas.TokenJson:
-        return self._post(schemas.TokenJson, f"/v1/tokens/{name}/revoke", {"reason": reason}, slow=True)
+    def revoke_token(self, name: str, reason: str | None) -> schemas.TokenOut:
+        return self._post(f"/v1/tokens/{name}/revoke", {"reason": reason}, slow=True, expect="revoked_at")
 
     def _path(self, route: str) -> str:
         return f"/v1/namespaces/{self.namespace}/{route}"
 
-    def _get(
-        self, schema: type[_Response], path: str, query: Fields | None = None, *, slow: bool = False
-    ) -> _Response:
-        return self._connection.request("GET", path, self._parser(schema), query=query, slow=slow)
+    def _get(self, path: str, query: Fields | None = None, *, slow: bool = False, expect: str) -> Any:
+        parse = partial(responses.parse_json, url=self.url, expected_field=expect)
+        return self._connection.request("GET", path, parse, query=query, slow=slow)
 
     def _post(
-        self,
-        schema: type[_Response],
-        path: str,
-        body: Fields | Batch,
-        *,
-        query: Fields | None = None,
-        slow: bool = False,
-    ) -> _Response:
+        self, path: str, body: Fields | Batch, *, query: Fields | None = None, slow: bool = False, expect: str
+    ) -> Any:
         return self._connection.request(
             "POST",
             path,
-            self._parser(schema),
+            partial(responses.parse_json, url=self.url, expected_field=expect),
             query=query,
             body=body.body if isinstance(body, Batch) else json.dumps(body).encode(),
             slow=slow,
             splittable=isinstance(body, Batch) and body.is_worth_splitting,
         )
-
-    def _parser(self, schema: type[_Response]) -> Callable[[httpx.Response], _Response]:
-        required_fields = vars(schema)["__required_keys__"]
-        return lambda response: cast(_Response, responses.parse_json(response, self.url, required_fields))

@@ -3,15 +3,17 @@
 import base64
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tunecache.client import batches
 from tunecache.client.api import ApiClient, Batch, Fields
 from tunecache.client.models import Written
-from tunecache.client.schemas import WriteResultJson
 from tunecache.core.entries import Submission, result_fields, tuning_time_fields
 from tunecache.core.errors import TunecacheError
 from tunecache.core.keys import Key, KeyOrDigest, digest_of, lacks_version
+
+if TYPE_CHECKING:
+    from tunecache.client.schemas import WriteResult
 
 # These are far below what the server allows, so that each call is quick and holds the namespace's lock
 # briefly.
@@ -138,7 +140,7 @@ def _write(
 
 
 def _receipt(
-    sent: Sequence[Fields], results: Sequence[WriteResultJson], version: int, epoch: str
+    sent: Sequence[Fields], results: Sequence["WriteResult"], version: int, epoch: str
 ) -> UploadReceipt:
     written = [
         Written(result["digest"], result["status"], result_of(result) or result_of(entry) or "")

@@ -1,11 +1,11 @@
 """Bumps a namespace or undoes a change exactly once, however often the request has to be sent."""
 
 from tunecache.client.api import ApiClient
-from tunecache.client.schemas import NamespaceJson, UndoJson
+from tunecache.client.schemas import NamespaceOut, UndoOut
 from tunecache.core.errors import NotFoundError, PreconditionError, UnavailableError
 
 
-def bump(api: ApiClient, *, from_version: int, to: int | None, reason: str | None) -> NamespaceJson:
+def bump(api: ApiClient, *, from_version: int, to: int | None, reason: str | None) -> NamespaceOut:
     try:
         could_bump = api.get_namespace()["version"] == from_version
     except NotFoundError:  # The bump is still sent, so that a bad argument is reported first.
@@ -31,11 +31,11 @@ def bump(api: ApiClient, *, from_version: int, to: int | None, reason: str | Non
         raise
 
 
-def preview_undo(api: ApiClient, audit_id: int | None) -> UndoJson:
+def preview_undo(api: ApiClient, audit_id: int | None) -> UndoOut:
     return api.undo({"audit_id": audit_id, "dry_run": True})
 
 
-def undo(api: ApiClient, preview: UndoJson, reason: str | None) -> UndoJson:
+def undo(api: ApiClient, preview: UndoOut, reason: str | None) -> UndoOut:
     """Undo the change that was previewed, even if a later one has been made since."""
     audit_id = preview["event"]["id"]
     try:

@@ -1,14 +1,18 @@
 """Iterates over the pages of a list."""
 
 from collections.abc import Callable, Iterator, Sized
-from typing import TypeVar
+from typing import TypedDict, TypeVar
 
 from tunecache.client.api import Fields
-from tunecache.client.schemas import PageJson
 
 _PAGE_SIZE = 1000
 
-P = TypeVar("P", bound=PageJson)
+
+class _Page(TypedDict):
+    next_cursor: str | None
+
+
+P = TypeVar("P", bound=_Page)
 
 
 def pages(

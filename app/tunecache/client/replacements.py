@@ -11,7 +11,7 @@ from typing import cast
 
 from tunecache.client import batches
 from tunecache.client.api import ApiClient, Batch, Fields
-from tunecache.client.schemas import AuditEventJson, LookupResponse, LookupResultJson, WriteResultJson
+from tunecache.client.schemas import EventOut, LookupOut, LookupResult, WriteResult
 from tunecache.core.errors import ConnectionClosedError, PreconditionError
 from tunecache.core.keys import XLA
 from tunecache.kinds import registry
@@ -23,7 +23,7 @@ _KEY_FIELDS = ("kind", "device", "hlo", "version", "digest")
 class Replacement:
     """The outcome of one batch of replacements."""
 
-    results: list[WriteResultJson]
+    results: list[WriteResult]
     version: int
     epoch: str
     next_if_epoch: str  # The caller's next batch must require this epoch.
@@ -58,7 +58,7 @@ def replace(api: ApiClient, batch: Batch, entries: Sequence[Fields], if_epoch: s
         is_only_change = events[0]["action"] == "replace" and events[1:] == earlier_events
         epoch = str(after["epoch"])
         replacement = Replacement(
-            [cast(WriteResultJson, {**lookup, "status": "exists"}) for lookup in after["results"]],
+            [cast(WriteResult, {**lookup, "status": "exists"}) for lookup in after["results"]],
             after["version"],
             epoch,
             # If someone else has invalidated entries too, the server must refuse the batches that follow.
@@ -72,17 +72,17 @@ def replace(api: ApiClient, batch: Batch, entries: Sequence[Fields], if_epoch: s
     return replacement
 
 
-def _look_up(api: ApiClient, batch: Batch, entries: Sequence[Fields]) -> LookupResponse:
+def _look_up(api: ApiClient, batch: Batch, entries: Sequence[Fields]) -> LookupOut:
     keys = [{name: entry[name] for name in _KEY_FIELDS if name in entry} for entry in entries]
     body = batches.encode({"keys": keys, "counted": False})
     return api.lookup(Batch(body, batch.start, batch.stop))
 
 
-def _latest_events(api: ApiClient, count: int) -> list[AuditEventJson]:
+def _latest_events(api: ApiClient, count: int) -> list[EventOut]:
     return api.list_audit_events({"namespace": api.namespace, "limit": count}, slow=False)["events"]
 
 
-def _is_winner(api: ApiClient, entry: Fields, lookup: LookupResultJson) -> bool:
+def _is_winner(api: ApiClient, entry: Fields, lookup: LookupResult) -> bool:
     if lookup["status"] != "hit":
         return False
     kind = registry.named(entry.get("kind", XLA))

@@ -1,6 +1,5 @@
 """Parses responses, and tells tunecache's own from those of a gateway or another service."""
 
-from collections.abc import Set
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -46,17 +45,14 @@ class RetryableError(Exception):
         self.retry_after = retry_after
 
 
-def parse_json(response: httpx.Response, url: str, required_fields: Set[str]) -> dict[str, Any]:
-    """Return the JSON object in a response with status 200.
-
-    A response that lacks one of `required_fields` is taken to come from some other service.
-    """
+def parse_json(response: httpx.Response, url: str, expected_field: str) -> dict[str, Any]:
+    """Return the JSON object in a response with status 200, if it has `expected_field`."""
     response.read()
     try:
         document = response.json()
     except (ValueError, RecursionError):
         raise not_tunecache(response, url) from None
-    if not isinstance(document, dict) or not document.keys() >= required_fields:
+    if not isinstance(document, dict) or expected_field not in document:
         raise not_tunecache(response, url)
     return document
 

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import subprocess
 import sys
 
@@ -29,15 +30,17 @@ def test_methods_are_named_after_operation_ids():
 
 
 @pytest.mark.parametrize("name", sorted(set(ROUTE_METHODS) - {"export_file"}))
-def test_client_requires_only_fields_that_the_server_always_sends(name):
+def test_method_returns_its_routes_type_and_expects_a_field_that_is_always_sent(name):
     reference = OPERATIONS[name]["responses"]["200"]["content"]["application/json"]["schema"]["$ref"]
-    schema = DOCUMENT["components"]["schemas"][reference.rpartition("/")[2]]
-    constants = {field for field, value in schema["properties"].items() if "const" in value}
-    response_type = inspect.signature(getattr(ApiClient, name)).return_annotation
-    assert response_type.__required_keys__ <= {*schema["required"], *constants}
+    type_name = reference.rpartition("/")[2]
+    method = getattr(ApiClient, name)
+    assert inspect.signature(method).return_annotation == f"schemas.{type_name}"
+    (expected_field,) = re.findall(r'expect="(\w+)"', inspect.getsource(method))
+    assert expected_field in DOCUMENT["components"]["schemas"][type_name]["required"]
 
 
 def test_run_starts_without_the_modules_that_it_rarely_needs():
     code = "import sys, tunecache.cli.run, tunecache.runner.session; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"tqdm", "google.protobuf", "tunecache.kinds.registry"} & set(loaded)
+    rarely_needed = {"tqdm", "google.protobuf", "tunecache.kinds.registry", "tunecache.client.schemas"}
+    assert not rarely_needed & set(loaded)

@@ -14,7 +14,7 @@ from tunecache.client.analysis.dumps import DumpedModule
 from tunecache.client.analysis.explanations import explain_keys
 from tunecache.client.api import ApiClient
 from tunecache.client.entries import result_of
-from tunecache.client.schemas import EntryJson, ExplanationJson, FamilyJson, NeighbourJson
+from tunecache.client.schemas import EntryOut, ExplanationOut, FamilyOut, NeighbourOut
 from tunecache.core.errors import InvalidInputError
 from tunecache.core.keys import XLA, Key, parse_version
 from tunecache.core.limits import Limits
@@ -61,8 +61,8 @@ class Prediction:
     digest: str | None = None
     reason: str | None = None
     summary: str | None = None
-    neighbours: Sequence[NeighbourJson] = ()
-    family: FamilyJson | None = None
+    neighbours: Sequence[NeighbourOut] = ()
+    family: FamilyOut | None = None
     digest_only: bool = False  # This is true if the entry that hits is known by digest alone.
 
 
@@ -114,7 +114,7 @@ def _has_variants(key: Key) -> bool:
     return registry.named(key.kind).has_variants
 
 
-def _predict_from_entry(lookup: DumpLookup, entry: EntryJson, *, is_tagged: bool) -> Prediction:
+def _predict_from_entry(lookup: DumpLookup, entry: EntryOut, *, is_tagged: bool) -> Prediction:
     """Decide whether XLA uses the entry that a directory holds for this lookup."""
     digest = entry["digest"]
     kind = registry.named(entry["kind"])
@@ -174,7 +174,7 @@ def _with_other_variants(api: ApiClient, predictions: Sequence[Prediction]) -> l
     return updated
 
 
-def _is_usable(lookup: DumpLookup, key: Key, neighbour: NeighbourJson) -> bool:
+def _is_usable(lookup: DumpLookup, key: Key, neighbour: NeighbourOut) -> bool:
     """Return whether a neighbour is another variant of `key` that XLA would accept from a file."""
     if lookup.backends is None or (neighbour["device"], neighbour["hlo"]) != (key.device, key.hlo):
         return False
@@ -183,7 +183,7 @@ def _is_usable(lookup: DumpLookup, key: Key, neighbour: NeighbourJson) -> bool:
     return bool(binary and lookup.backends.accepts(codegen_version, *fingerprint.winning_backend(binary)))
 
 
-def _from_explanation(lookup: DumpLookup, explanation: ExplanationJson) -> Prediction:
+def _from_explanation(lookup: DumpLookup, explanation: ExplanationOut) -> Prediction:
     return Prediction(
         lookup,
         status=explanation["status"],
@@ -197,15 +197,15 @@ def _from_explanation(lookup: DumpLookup, explanation: ExplanationJson) -> Predi
 
 def _explain(
     api: ApiClient, texts: Mapping[Key, str | None], toolchain: str | None
-) -> dict[Key, ExplanationJson]:
+) -> dict[Key, ExplanationOut]:
     if not texts:
         return {}
     return dict(zip(texts, explain_keys(api, dict(texts.items()), toolchain), strict=True))
 
 
-def _fetch_entries(api: ApiClient, digests: Sequence[str]) -> dict[str, EntryJson]:
+def _fetch_entries(api: ApiClient, digests: Sequence[str]) -> dict[str, EntryOut]:
     """Return entries by digest. A listing, unlike a lookup, gives their keys and is not counted."""
-    entries: dict[str, EntryJson] = {}
+    entries: dict[str, EntryOut] = {}
     for start in range(0, len(digests), _DIGESTS_PER_REQUEST):
         query = {"digest": digests[start : start + _DIGESTS_PER_REQUEST], "limit": _DIGESTS_PER_REQUEST}
         entries |= {entry["digest"]: entry for entry in api.list_entries(query, slow=False)["entries"]}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from tunecache.client import batches
 from tunecache.client.api import ApiClient, Fields
 from tunecache.client.entries import key_fields
-from tunecache.client.schemas import ExplanationJson, Families
+from tunecache.client.schemas import ExplanationOut, FamiliesOut
 from tunecache.core.keys import KeyOrDigest
 from tunecache.kinds import registry
 
@@ -16,7 +16,7 @@ _INDEXING_ROUNDS = 30  # Each round takes about a second.
 
 def explain_keys(
     api: ApiClient, keys: Mapping[KeyOrDigest, str | None], toolchain: str | None
-) -> list[ExplanationJson]:
+) -> list[ExplanationOut]:
     """Return an explanation for each key, in order. `keys` maps a fingerprint key to its classic text."""
     items = [batches.encode(_request_fields(api, key, text)) for key, text in keys.items()]
     _wait_for_index(api)
@@ -24,7 +24,7 @@ def explain_keys(
     return [explanation for response in responses for explanation in response["results"]]
 
 
-def families(api: ApiClient) -> Families:
+def families(api: ApiClient) -> FamiliesOut:
     _wait_for_index(api)
     return api.list_families()
 

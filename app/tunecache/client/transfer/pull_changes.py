@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tunecache.client.api import ApiClient, Fields
 from tunecache.client.atomic_files import atomic_write
-from tunecache.client.schemas import ChangeJson, ChangesPage, RemovalJson
+from tunecache.client.schemas import ChangeOut, ChangesOut, RemovalOut
 from tunecache.client.transfer import pull_directory
 from tunecache.core.keys import XLA, XLA_FINGERPRINT
 
@@ -38,7 +38,7 @@ class _Copy:
     entries: dict[str, _KnownEntry] = field(default_factory=dict)
     contents: dict[str, bytes] = field(default_factory=dict)  # These were downloaded by this pull, by hash.
 
-    def apply(self, change: ChangeJson | RemovalJson) -> int:
+    def apply(self, change: ChangeOut | RemovalOut) -> int:
         """Apply one change, and return the size of its file."""
         if "removed" in change:
             self.entries.pop(change["digest"], None)
@@ -83,7 +83,7 @@ def _update(
         with atomic_write(root / _STATE_FILE) as file:
             file.write(json.dumps(state).encode())
     left_out = Counter(
-        other_kind=page.get("other_kinds", 0),
+        other_kind=page.get("other_kinds") or 0,
         unknown_fields=len(copy.entries) - len(with_file),
         other_variant=len(with_file) - len(hashes),
     )
@@ -98,7 +98,7 @@ def _update(
     }
 
 
-def _follow(api: ApiClient, query: Fields, copy: _Copy, on_progress: Callable[[int], object]) -> ChangesPage:
+def _follow(api: ApiClient, query: Fields, copy: _Copy, on_progress: Callable[[int], object]) -> ChangesOut:
     """Apply all the changes after the copy's cursor, and return the last page."""
     while True:
         page = api.list_changes({**query, "cursor": copy.cursor, "removals": True, "count_other_kinds": True})
