@@ -33,6 +33,7 @@ def _version(value: object, _: object) -> int | str:
 
 Time = Annotated[datetime, AfterValidator(_in_utc), Field(strict=False)]
 Version = Annotated[int | str, WrapValidator(_version), WithJsonSchema({"type": ["integer", "string"]})]
+IdempotencyKey = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{32,128}$")]
 
 
 class Input(BaseModel):

@@ -120,8 +120,11 @@ class ApiClient:
     def lookup(self, body: Fields | Batch) -> schemas.LookupOut:
         return self._post(self._path("lookup"), body, expect="namespace_exists")
 
-    def write_entries(self, body: Batch, *, slow: bool = False) -> schemas.WriteOut:
-        return self._post(self._path("entries"), body, slow=slow, expect="stamped")
+    def write_entries(self, body: Batch, idempotency_key: str | None = None) -> schemas.WriteOut:
+        """A replacement needs an `idempotency_key`, and is slow because it waits for every replica."""
+        query = {"idempotency_key": idempotency_key}
+        slow = idempotency_key is not None
+        return self._post(self._path("entries"), body, query=query, slow=slow, expect="stamped")
 
     def release(self, digests: Sequence[str], claim_id: str) -> schemas.ReleaseOut:
         body = {"digests": digests, "claim_id": claim_id}
@@ -241,6 +244,8 @@ class ApiClient:
     def _post(
         self, path: str, body: Fields | Batch, *, query: Fields | None = None, slow: bool = False, expect: str
     ) -> Any:
+        # The parts of a split request would have new idempotency keys, so such a request gets every retry.
+        has_key = bool(query and query.get("idempotency_key"))
         return self._connection.request(
             "POST",
             path,
@@ -248,5 +253,5 @@ class ApiClient:
             query=query,
             body=body.body if isinstance(body, Batch) else json.dumps(body).encode(),
             slow=slow,
-            splittable=isinstance(body, Batch) and body.is_worth_splitting,
+            splittable=isinstance(body, Batch) and body.is_worth_splitting and not has_key,
         )

@@ -1,9 +1,10 @@
 """Looks up and writes entries, in as many requests as the server's limits require."""
 
 import base64
+import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tunecache.client import batches
 from tunecache.client.api import ApiClient, Batch, Fields
@@ -11,9 +12,6 @@ from tunecache.client.models import Written
 from tunecache.core.entries import Submission, result_fields, tuning_time_fields
 from tunecache.core.errors import TunecacheError
 from tunecache.core.keys import Key, KeyOrDigest, digest_of, lacks_version
-
-if TYPE_CHECKING:
-    from tunecache.client.schemas import WriteResult
 
 # These are far below what the server allows, so that each call is quick and holds the namespace's lock
 # briefly.
@@ -114,17 +112,14 @@ def _write(
     api: ApiClient, entries: Sequence[Fields], options: dict[str, Any], on_progress: Callable[[int], object]
 ) -> UploadReceipt:
     def send(batch: Batch) -> UploadReceipt:
-        sent = entries[batch.start : batch.stop]
-        if not options.get("replace"):
-            response = api.write_entries(batch)
-            return _receipt(sent, response["results"], response["version"], response["epoch"])
-        from tunecache.client import replacements  # It loads every kind, which most builds never need.
-
-        if_epoch = options.get("if_epoch")
-        replacement = replacements.replace(api, batch, sent, if_epoch)
-        if if_epoch is not None:
-            options["if_epoch"] = replacement.next_if_epoch
-        return _receipt(sent, replacement.results, replacement.version, replacement.epoch)
+        response = api.write_entries(batch, secrets.token_hex(16) if options.get("replace") else None)
+        if "if_epoch" in options:
+            options["if_epoch"] = response["epoch"]  # A replacement starts the epoch of the next batch.
+        written = [
+            Written(result["digest"], result["status"], result_of(result) or result_of(entry) or "")
+            for entry, result in zip(entries[batch.start : batch.stop], response["results"], strict=True)
+        ]
+        return UploadReceipt(written, response["version"], response["epoch"])
 
     written: list[Written] = []
     items = list(map(batches.encode, entries))
@@ -137,13 +132,3 @@ def _write(
             raise error.at(f"after {len(written):,} of {len(entries):,} entries had been uploaded") from None
         raise
     return UploadReceipt(written, receipt.version, receipt.epoch)
-
-
-def _receipt(
-    sent: Sequence[Fields], results: Sequence["WriteResult"], version: int, epoch: str
-) -> UploadReceipt:
-    written = [
-        Written(result["digest"], result["status"], result_of(result) or result_of(entry) or "")
-        for entry, result in zip(sent, results, strict=True)
-    ]
-    return UploadReceipt(written, version, epoch)

@@ -68,6 +68,8 @@ def with_direct_calls(app: FastAPI) -> ASGIApp:
     async def call(scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("method") != "POST" or not (path := _BATCH_PATH.fullmatch(scope["path"])):
             return await app(scope, receive, send)
+        if scope["query_string"]:  # FastAPI reads and checks a query.
+            return await app(scope, receive, send)
         replica = app.state.replica
         namespace_name = path[1]
         is_lookup = path[2] == "lookup"

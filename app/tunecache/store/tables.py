@@ -200,6 +200,19 @@ invalidations = Table(
     ),
 )
 
+# Holds the outcome of each replacement that had an idempotency key. See service/entries/idempotency.py.
+write_receipts = Table(
+    "write_receipts",
+    metadata,
+    Column("namespace_id", Integer, primary_key=True),
+    Column("idempotency_key", Text, primary_key=True),
+    Column("request_hash", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("epoch", Text, nullable=False),
+    Column("outcomes", LargeBinary, nullable=False),
+    Column("expires_at", UtcTime, nullable=False, index=True),
+)
+
 # Indexes the filters of `invalidations`. See core/facets.py.
 invalidation_facets = Table(
     "invalidation_facets",

@@ -63,15 +63,40 @@ def test_replace_with_a_stale_epoch_is_still_refused_after_a_retry(ns):
         connect(ns, url).put(A, gemm(2), replace=True, if_epoch=stale)
 
 
-@pytest.mark.parametrize("first_fault", ["lose", 503])
-def test_retried_replace_does_not_undo_a_bump(ns, first_fault):
+@pytest.mark.parametrize("conditional", [True, False])
+def test_retried_replace_does_not_undo_a_bump(ns, conditional):
+    connect(ns).put(A, gemm(1))
+    if_epoch = ns.get()["epoch"] if conditional else None
+    with faulty_proxy(ns.server, between_tries("/entries", "lose", lambda: ns.post("bump"))) as url:
+        assert connect(ns, url).put(A, gemm(2), replace=True, if_epoch=if_epoch).status == "replaced"
+    assert connect(ns).get(A) is None
+
+
+def test_replace_that_first_arrives_after_a_bump_is_refused(ns):
     connect(ns).put(A, gemm(1))
     with (
-        faulty_proxy(ns.server, between_tries("/entries", first_fault, lambda: ns.post("bump"))) as url,
-        pytest.raises(tunecache.PreconditionError, match="An earlier try may have stored"),
+        faulty_proxy(ns.server, between_tries("/entries", 503, lambda: ns.post("bump"))) as url,
+        pytest.raises(tunecache.PreconditionError, match="nothing was stored"),
     ):
         connect(ns, url).put(A, gemm(2), replace=True, if_epoch=ns.get()["epoch"])
     assert connect(ns).get(A) is None
+
+
+def test_retried_replace_does_not_overwrite_a_later_one(ns):
+    connect(ns).put(A, gemm(1))
+    fault_for = between_tries("/entries", "lose", lambda: connect(ns).put(A, gemm(3), replace=True))
+    with faulty_proxy(ns.server, fault_for) as url:
+        assert connect(ns, url).put(A, gemm(2), replace=True).result == gemm(2)
+    assert connect(ns).get(A) == gemm(3)
+
+
+def test_large_replace_is_not_split_after_two_lost_responses(ns):
+    keys = [Key("gpu", name * 20_000, 45) for name in "abc"]
+    connect(ns).put_many(dict.fromkeys(keys, gemm(1)))
+    with faulty_proxy(ns.server, once("/entries", "lose", "lose")) as url:
+        results = dict.fromkeys(keys, gemm(2))
+        written = connect(ns, url).put_many(results, replace=True, if_epoch=ns.get()["epoch"])
+    assert [result.status for result in written] == ["replaced"] * 3
 
 
 def test_rest_of_a_retried_replace_is_refused_after_an_invalidation(ns):

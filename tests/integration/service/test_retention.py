@@ -10,6 +10,7 @@ from tunecache.core.errors import PreconditionError, SnapshotGoneError, Unavaila
 from tunecache.core.statistics import KeyDimensions
 from tunecache.core.tokens import ADMIN, Token
 from tunecache.service import retention
+from tunecache.service.entries.writes import Write
 from tunecache.service.jobs.records import JobFilter
 from tunecache.service.jobs.reports import JobReport
 from tunecache.service.jobs.retention import purge_jobs
@@ -91,6 +92,16 @@ async def test_history_that_may_be_incomplete_matches_everything(replica, purged
         await replica.audit.undo_states((await replica.audit.page("default", before=None, limit=9)).events)
         == {}
     )
+
+
+async def test_outcome_of_a_replacement_is_kept_until_it_expires(replica):
+    await replica.writes.store("ns", Write([], "admin", {}, replace=True, idempotency_key="key"))
+    await retention.purge_records(replica.database)
+    assert await rows(replica, tables.write_receipts) == 1
+    async with replica.database.transaction() as connection:
+        await connection.execute(update(tables.write_receipts).values(expires_at=datetime.now(UTC)))
+    await retention.purge_records(replica.database)
+    assert await rows(replica, tables.write_receipts) == 0
 
 
 async def test_replica_purges_by_itself(settings):

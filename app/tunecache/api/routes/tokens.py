@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from tunecache.api import problems, request_body
 from tunecache.api.auth import Admin
 from tunecache.api.dependencies import LimitsDep, ReplicaDep
-from tunecache.api.schemas import Change, Time
+from tunecache.api.schemas import Change, IdempotencyKey, Time
 from tunecache.core.defaults import DEFAULT_NAMESPACE
 from tunecache.core.tokens import EVERY_NAMESPACE, Role, Token
 from tunecache.core.validation import check_name, check_reason
@@ -19,8 +19,7 @@ from tunecache.service.auth.tokens import StoredToken
 router = APIRouter(prefix="/tokens", tags=["tokens"])
 
 _IDEMPOTENCY_KEY = Query(
-    pattern=r"^[A-Za-z0-9_-]{32,128}$",
-    description="A random string. A retry with the same key returns the same token and secret.",
+    description="A random string. A retry with the same key returns the same token and secret."
 )
 
 
@@ -91,7 +90,7 @@ async def create_token(
     caller: Admin,
     replica: ReplicaDep,
     limits: LimitsDep,
-    idempotency_key: Annotated[str | None, _IDEMPOTENCY_KEY] = None,
+    idempotency_key: Annotated[IdempotencyKey | None, _IDEMPOTENCY_KEY] = None,
 ) -> NewTokenOut:
     """Create a token for a namespace that the caller's own token covers."""
     body = await request_body.read_model(request, limits, TokenIn)

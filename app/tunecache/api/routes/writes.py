@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from tunecache.api import problems, request_body, responses
 from tunecache.api.auth import Writer
 from tunecache.api.dependencies import LimitsDep, NamespaceName, ReplicaDep
-from tunecache.api.schemas import Body, Input, KeyIn, ResultOut
+from tunecache.api.schemas import Body, IdempotencyKey, Input, KeyIn, ResultOut
 from tunecache.core.entries import Outcome, Status, Submission, count_statuses, result_fields
 from tunecache.core.errors import InvalidInputError, check_each
 from tunecache.core.keys import MAX_VERSION, lacks_version, with_default_version
@@ -33,6 +33,7 @@ from tunecache.service.replica import Replica
 router = APIRouter(tags=["entries"], responses=problems.documented(409, 413, 507))
 
 _FILE_CONTENT = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+_IDEMPOTENCY_KEY = "A random string. A retry of a replacement with the same key returns the first outcome."
 
 
 class EntryIn(KeyIn):
@@ -119,6 +120,7 @@ class ImportQuery(_WriteOptions):
     label: list[str] = Field(
         [], description="A label to record with each entry that is stored, given as `NAME=VALUE`."
     )
+    idempotency_key: IdempotencyKey | None = Field(None, description=_IDEMPOTENCY_KEY)
 
 
 class WriteResult(ResultOut):
@@ -143,14 +145,19 @@ class WriteOut(BaseModel):
 
 @router.post("/entries", response_model=WriteOut, openapi_extra=request_body.documented(WriteIn))
 async def write_entries(
-    request: Request, namespace_name: NamespaceName, caller: Writer, replica: ReplicaDep, limits: LimitsDep
+    request: Request,
+    namespace_name: NamespaceName,
+    caller: Writer,
+    replica: ReplicaDep,
+    limits: LimitsDep,
+    idempotency_key: Annotated[IdempotencyKey | None, Query(description=_IDEMPOTENCY_KEY)] = None,
 ) -> Response:
     """Store results. The first writer of a key wins. The write is atomic, and safe to retry."""
 
     def convert(body: WriteIn) -> Write:
         limits.check_count(len(body.entries))
         submissions = check_each("entries", body.entries, lambda entry: entry.to_submission(limits))
-        return _to_write(submissions, caller, check_labels(body.labels), body)
+        return _to_write(submissions, caller, check_labels(body.labels), body, idempotency_key)
 
     write = await request_body.read_json(request, limits, WriteIn, convert)
     return await _store(replica, namespace_name, write, _count_unversioned(write.submissions))
@@ -190,7 +197,8 @@ async def import_file(
         return submissions, count
 
     submissions, unversioned = await request_body.read_file(request, limits, parse)
-    return await _store(replica, namespace_name, _to_write(submissions, caller, labels, query), unversioned)
+    write = _to_write(submissions, caller, labels, query, query.idempotency_key)
+    return await _store(replica, namespace_name, write, unversioned)
 
 
 def _raise_if_invalid(item: reader.Item) -> None:
@@ -199,7 +207,11 @@ def _raise_if_invalid(item: reader.Item) -> None:
 
 
 def _to_write(
-    submissions: list[Submission], caller: Token, labels: dict[str, str], options: _WriteOptions
+    submissions: list[Submission],
+    caller: Token,
+    labels: dict[str, str],
+    options: _WriteOptions,
+    idempotency_key: str | None,
 ) -> Write:
     if options.replace:
         caller.require("admin")
@@ -221,6 +233,7 @@ def _to_write(
         since_epoch=options.since_epoch and check_text("since_epoch", options.since_epoch),
         replace=options.replace,
         reason=check_reason(options.reason),
+        idempotency_key=idempotency_key,
         keeps_provenance=is_admin,
         namespace_version=max(exported_versions, default=None) if is_admin else None,
     )

@@ -35,6 +35,7 @@ class Write:
     since_epoch: str | None = None
     replace: bool = False
     reason: str | None = None  # The audit log records this with a replacement.
+    idempotency_key: str | None = None  # Only a replacement needs one, since other writes are safe to repeat.
     # If this is true, a submission's metadata may name its writer and time. Only an admin is trusted to.
     keeps_provenance: bool = False
     # A namespace that has never been written to is raised to this version, so that it can become a copy.
@@ -55,6 +56,7 @@ class WriteReceipt:
 
     namespace: Namespace
     outcomes: list[Outcome]
+    is_repeat: bool = False  # If this is true, an earlier attempt made the write.
 
 
 def size_of(batch: Sequence[Write]) -> int:

@@ -6,11 +6,14 @@ from collections import deque
 from collections.abc import Sequence
 from functools import partial
 
+from sqlalchemy.ext.asyncio import AsyncConnection
+
 from tunecache.core.errors import QuotaError, UnavailableError
 from tunecache.core.keys import with_default_version
 from tunecache.core.statistics import KeyDimensions
 from tunecache.core.work import Work, current_work
 from tunecache.service.coherence import Coherence
+from tunecache.service.entries import idempotency
 from tunecache.service.entries.transaction import Write as Write
 from tunecache.service.entries.transaction import WriteReceipt as WriteReceipt
 from tunecache.service.entries.transaction import (
@@ -62,6 +65,8 @@ class WriteService:
             raise error.at(
                 f"namespace {namespace_name} may hold {self._settings.quota(namespace_name):,} entries"
             ) from None
+        if receipt.is_repeat:
+            return receipt
         counts = await run_off_loop_if_large(len(receipt.outcomes), partial(_counts, write, receipt))
         for (group, counter), count in counts.items():
             self._recorder.add(source, group, counter, count)
@@ -70,20 +75,24 @@ class WriteService:
     async def _store(self, namespace_name: str, write: Write) -> WriteReceipt:
         if write.replace or await self._raises_version(namespace_name, write):
             async with self._coherence.invalidating_transaction(_timeout_seconds([write])) as connection:
-                await raise_version_for_copy(connection, namespace_name, write)
-                if write.replace:
-                    write = await with_stored_keys(connection, namespace_name, write)
-                (result,) = await apply(
-                    connection, namespace_name, [write], self._settings.quota(namespace_name)
-                )
-            assert isinstance(result, WriteReceipt)
-            return result
+                store = partial(self._store_alone, connection, namespace_name, write)
+                return await idempotency.store_once(connection, namespace_name, write, store)
         if namespace_name not in self._queues:
             self._queues[namespace_name] = deque(), asyncio.create_task(self._drain(namespace_name))
         future: asyncio.Future[WriteReceipt] = asyncio.get_running_loop().create_future()
         queue, _ = self._queues[namespace_name]
         queue.append((write, future))
         return await future
+
+    async def _store_alone(
+        self, connection: AsyncConnection, namespace_name: str, write: Write
+    ) -> WriteReceipt:
+        await raise_version_for_copy(connection, namespace_name, write)
+        if write.replace:
+            write = await with_stored_keys(connection, namespace_name, write)
+        (result,) = await apply(connection, namespace_name, [write], self._settings.quota(namespace_name))
+        assert isinstance(result, WriteReceipt)
+        return result
 
     async def _raises_version(self, namespace_name: str, write: Write) -> bool:
         if write.namespace_version is None:

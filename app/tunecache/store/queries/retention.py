@@ -99,6 +99,7 @@ def expired_rows(cutoffs: Cutoffs) -> list[tuple[Table, ColumnElement[bool]]]:
             for seconds, start in cutoffs.miss_counts.items()
         ),
         (tables.snapshots, tables.snapshots.c.expires_at < cutoffs.snapshots),
+        (tables.write_receipts, tables.write_receipts.c.expires_at < cutoffs.now),
         (tables.sign_ins, tables.sign_ins.c.expires_at < cutoffs.now),
         (tables.statistics_batches, tables.statistics_batches.c.saved_at < cutoffs.usage_reports),
         (
