@@ -77,8 +77,8 @@ class ExportService:
                 )
             condition = _condition(connection, namespace, options, as_of)
             async with deadline(connection, SCAN_SECONDS):
-                groups = await exports.count_groups(connection, condition, as_of)
-                batch_rows = await exports.rows_per_batch(connection, condition, with_conflicts=options.full)
+                groups = await exports.count_groups(connection, condition, as_of, with_conflicts=options.full)
+                batch_rows = exports.rows_per_batch(groups)
                 left_out: dict[str, int] = {}
                 if options.export_format == "jsonl":
                     included = groups

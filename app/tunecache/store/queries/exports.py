@@ -29,33 +29,26 @@ class ExportGroup(NamedTuple):
     has_text: bool
     has_binary: bool
     entries: int
+    largest_bytes: int
 
 
 async def count_groups(
-    connection: AsyncConnection, condition: ColumnElement[bool], as_of: int | None
+    connection: AsyncConnection, condition: ColumnElement[bool], as_of: int | None, *, with_conflicts: bool
 ) -> list[ExportGroup]:
+    """Group the matching entries. With `with_conflicts`, an entry's size includes its conflicts."""
     c = entries.c
     version = case((filters.has_key(as_of), c.version))
-    properties = (
-        select(c.kind, version, c.result_text.is_not(None), c.result_binary.is_not(None))
-        .where(condition)
-        .subquery()
-    )
-    return [
-        ExportGroup._make(row)
-        for row in await connection.execute(select(*properties.c, func.count()).group_by(*properties.c))
-    ]
+    size = sizes.entry_bytes(connection, with_conflicts=with_conflicts).label("size")
+    rows = select(c.kind, version, c.result_text.is_not(None), c.result_binary.is_not(None), size)
+    *properties, row_size = rows.where(condition).subquery().c
+    query = select(*properties, func.count(), func.max(row_size)).group_by(*properties)
+    return [ExportGroup._make(row) for row in await connection.execute(query)]
 
 
-async def rows_per_batch(
-    connection: AsyncConnection, condition: ColumnElement[bool], *, with_conflicts: bool
-) -> int:
-    """Return how many of the matching entries fit in a batch, even if each is as large as the largest."""
-    size = sizes.entry_bytes(connection, with_conflicts=with_conflicts)
-    largest = (
-        await connection.execute(select(func.max(size)).where(condition).select_from(entries))
-    ).scalar()
-    return max(1, min(_BATCH_ROWS, sizes.BATCH_BYTES // int(largest or 1)))
+def rows_per_batch(groups: Sequence[ExportGroup]) -> int:
+    """Return how many entries fit in a batch, even if each is as large as the largest."""
+    largest = max((int(group.largest_bytes) for group in groups), default=0)
+    return max(1, min(_BATCH_ROWS, sizes.BATCH_BYTES // (largest or 1)))
 
 
 async def knows_toolchain(connection: AsyncConnection, namespace: Namespace, toolchain: str) -> bool:
