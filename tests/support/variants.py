@@ -23,7 +23,6 @@ VARIANTS = {
     "utf-32": lambda text: text.encode("utf-32"),
     "utf-32 with no mark": lambda text: text.encode("utf-32-be"),
     "comment in a code page": lambda text: "# r\xe9sum\xe9\n".encode("cp1252") + text.encode(),
-    "end-of-file mark": lambda text: text.encode() + b"\x1a",
     "tabs": _outside_strings(lambda text: text.replace(" ", "\t")),
     "no-break spaces": _outside_strings(lambda text: text.replace(" ", "\xa0")),
     "wide": _outside_strings(lambda text: text.replace(":", " : ").replace("\n", " \n\n")),

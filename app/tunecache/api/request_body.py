@@ -4,9 +4,9 @@ FastAPI's own reader has no limits, depends on the Content-Type, and runs before
 """
 
 import asyncio
+import codecs
 import time
 from collections.abc import AsyncIterator, Callable
-from functools import partial
 from typing import Any, TypeVar
 
 from fastapi import Request
@@ -28,6 +28,8 @@ _MAX_DESCRIBED_ERRORS = 2000  # Describing an error takes about a kilobyte.
 # A body must arrive within these seconds, plus the time that its bytes take at the lowest rate.
 _BODY_SECONDS = 60
 _LOWEST_BYTES_PER_SECOND = 32 << 10
+
+_NOT_UTF8 = "body: this is not JSON in UTF-8. If it is in another encoding, such as UTF-16, convert it."
 
 Model = TypeVar("Model", bound=BaseModel)
 T = TypeVar("T")
@@ -66,6 +68,7 @@ async def read_json(
         try:
             valid = model.model_validate_json(body.strip() or b"{}")
         except ValidationError as error:
+            _require_utf8(body)
             if error.error_count() > _MAX_DESCRIBED_ERRORS:
                 raise InvalidInputError(
                     f"body: {error.error_count():,} fields are unknown or invalid. Send one item to see why."
@@ -84,37 +87,28 @@ async def read_model(request: Request, limits: Limits, model: type[Model]) -> Mo
 
 
 async def _read_checked_json(request: Request, limits: Limits) -> bytes:
-    """Return the body as UTF-8, after checking its nesting depth and item count."""
+    """Return the body without a byte-order mark, after checking its nesting depth and item count."""
     first, has_more = await _first_chunk(request, limits)
-    # Most bodies arrive in one small chunk, and are neither gzip nor UTF-16.
+    # Most bodies arrive in one small chunk, and are not gzip.
     if not has_more and first.startswith(b'{"') and len(first) <= _MAX_INLINE_BYTES:
         if first.count(b"{") + first.count(b"[") > limits.max_nesting:
             JsonLimitChecker(limits).feed(first)
         return first
     checker = JsonLimitChecker(limits)
-    checked = True
     chunks = []
     async for chunk in _decompressed(limits, _chunks(request, limits, first, has_more)):
-        # The checker reads only UTF-8, in which JSON has no NUL. Other text is checked after decoding.
-        checked = checked and b"\0" not in chunk
-        if checked:
-            checker.feed(chunk)
+        if b"\0" in chunk:  # JSON has this byte only in UTF-16 and UTF-32, which the checker would misread.
+            raise InvalidInputError(_NOT_UTF8)
+        checker.feed(chunk)
         chunks.append(chunk)
-    body = b"".join(chunks)
-    if checked and body.isascii():  # Most bodies are ASCII, and decoding would only copy them twice.
-        return body
-    chunks.clear()  # Decoding copies the body, so free this copy first.
-    return await _parse_off_loop_if_large(body, partial(_to_checked_utf8, limits=limits, checked=checked))
+    return b"".join(chunks).removeprefix(codecs.BOM_UTF8)
 
 
-def _to_checked_utf8(body: bytes, limits: Limits, checked: bool) -> bytes:
+def _require_utf8(body: bytes) -> None:
     try:
-        utf8 = decoding.to_utf8(body)
-    except InvalidInputError as error:
-        raise error.at("body") from None
-    if not checked or utf8 != body:
-        JsonLimitChecker(limits).feed(utf8)
-    return utf8
+        body.decode()
+    except UnicodeDecodeError:
+        raise InvalidInputError(_NOT_UTF8) from None
 
 
 async def _parse_off_loop_if_large(body: bytes, parse: Callable[[bytes], T]) -> T:
@@ -136,7 +130,7 @@ async def _decompressed(limits: Limits, received: AsyncIterator[bytes]) -> Async
             yield chunk
             continue
         for start in range(0, len(chunk), _GZIP_SLICE_BYTES):
-            plain = await threads.run(gunzip.feed, chunk[start : start + _GZIP_SLICE_BYTES])
+            plain = await threads.run(b"".join, gunzip.feed(chunk[start : start + _GZIP_SLICE_BYTES]))
             work.hold(len(plain))
             for offset in range(0, len(plain), _PIECE_BYTES):
                 yield plain[offset : offset + _PIECE_BYTES]

@@ -87,11 +87,10 @@ def test_bad_import_names_the_line_and_entry_and_stores_nothing(ns):
     [
         str.encode,
         lambda text: text.encode("utf-8-sig"),
-        lambda text: text.encode("utf-16"),
         lambda text: gzip.compress(text.encode()),
     ],
 )
-def test_json_is_accepted_in_any_encoding_under_any_content_type(ns, encode):
+def test_json_is_accepted_with_a_byte_order_mark_or_gzipped_under_any_content_type(ns, encode):
     body = encode(json.dumps({"entries": [entry("\u2200")]}, ensure_ascii=False))
     ns.request(
         "POST", "entries", content=(bytes([byte]) for byte in body), headers={"Content-Type": "text/html"}

@@ -55,7 +55,7 @@ def test_damaged_gzip_is_refused(embedded, tmp_path, data, cause):
 def test_padding_and_garbage_are_skipped_however_the_bytes_arrive(members, garbage, step):
     data = b"".join(gzip.compress(content) + bytes(padding) for content, padding in members) + garbage
     gunzip = Gunzip(150)
-    plain = b"".join(gunzip.feed(data[at : at + step]) for at in range(0, len(data), step))
+    plain = b"".join(part for at in range(0, len(data), step) for part in gunzip.feed(data[at : at + step]))
     gunzip.finish()
     assert plain == b"".join(content for content, _ in members)
     assert gunzip.has_trailing_garbage == bool(garbage)

@@ -67,11 +67,11 @@ def test_xla_export_formats_point_to_jsonl_for_other_kinds(ns, tmp_path, name):
 @pytest.mark.parametrize(
     "saved",
     [
-        *(VARIANTS[name](TEXT) for name in ("crlf", "cr", "bom", "utf-16", "utf-32", "end-of-file mark")),
+        *(VARIANTS[name](TEXT) for name in ("crlf", "cr", "bom", "utf-16", "utf-32")),
         f"\n \n{TEXT}".replace("\n", " \n\n").encode(),
         b"".join(line.encode("utf-8-sig") for line in TEXT.splitlines(keepends=True)),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_file_is_read_however_it_was_saved(ns, saved):
     ns.upload(saved)

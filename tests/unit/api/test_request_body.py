@@ -10,8 +10,6 @@ from tunecache.api.schemas import Change
 from tunecache.core.errors import InvalidInputError, TooLargeError
 from tunecache.core.limits import Limits
 
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-
 
 def read(body, chunk_size):
     """Read `body` as a `Change`, from a request that delivers it in chunks."""
@@ -28,22 +26,23 @@ def read(body, chunk_size):
 
 @pytest.mark.parametrize("chunk_size", [1, 1000])
 @pytest.mark.parametrize("compress", [bytes, gzip.compress], ids=["plain", "gzip"])
-@pytest.mark.parametrize("encoding", ENCODINGS)
-def test_text_and_limits_do_not_depend_on_the_encoding(encoding, compress, chunk_size):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_text_and_limits_do_not_depend_on_how_the_body_arrives(encoding, compress, chunk_size):
     def encode(value):
         return compress(json.dumps(value, ensure_ascii=False).encode(encoding))
 
-    # In UTF-16, one byte of U+2200 is a quotation mark, which would confuse a check of the raw bytes.
     reason = "\u2200" + "[" * 20
     assert read(encode({"reason": reason}), chunk_size).reason == reason
     with pytest.raises(TooLargeError):
         read(encode({"reason": "\u2200", "nested": json.loads("[" * 20 + "]" * 20)}), chunk_size)
 
 
-@pytest.mark.parametrize("body", [b' {"reason": "\xff"}', '{"reason": "a"}'.encode("utf-16")[:-1]])
-def test_invalid_text_is_refused(body):
-    with pytest.raises(InvalidInputError, match=r"^body"):
-        read(body, chunk_size=1000)
+@pytest.mark.parametrize("chunk_size", [1, 1000])
+@pytest.mark.parametrize("compress", [bytes, gzip.compress], ids=["plain", "gzip"])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+def test_other_encodings_are_refused(encoding, compress, chunk_size):
+    with pytest.raises(InvalidInputError, match=r"^body: this is not JSON in UTF-8"):
+        read(compress('{"reason": "résumé"}'.encode(encoding)), chunk_size)
 
 
 def test_body_that_trickles_in_times_out_although_it_never_pauses(monkeypatch):

@@ -12,19 +12,32 @@ WHOLE = gzip.compress(b"version: 3\n")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "utf-32-le"])
-def test_text_is_decoded_without_its_marks(encoding):
-    assert decode("version: é\x1a".encode(encoding)) == "version: é"
+def test_text_is_decoded_without_its_byte_order_mark(encoding):
+    assert decode("version: é".encode(encoding)) == "version: é"
 
 
-def test_invalid_utf8_is_kept_for_the_reader_to_skip_or_refuse():
-    assert to_utf8(b"# r\xe9sum\xe9") == b"# r\xe9sum\xe9"
+@pytest.mark.parametrize("data", [b"version: 3", b"\xef\xbb\xbfversion: 3", b"# r\xe9sum\xe9"])
+def test_utf8_is_not_copied_and_keeps_invalid_bytes_for_the_reader_to_skip_or_refuse(data):
+    assert to_utf8(data) is data
 
 
-def test_invalid_utf16_is_refused_even_if_its_bytes_are_valid_utf8():
+@given(st.text(), st.sampled_from(["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"]))
+def test_any_text_survives_any_encoding(rest, encoding):
+    text = "version: " + rest
+    assert decode(text.encode(encoding)) == text
+    assert to_utf8(text.encode(encoding)) == text.encode()
+
+
+def test_invalid_utf16_stays_invalid_even_if_its_bytes_are_valid_utf8():
     data = "hlo".encode("utf-16-be") + b"\xdc\x80"
     assert preview(data) == "hlo"
+    with pytest.raises(UnicodeDecodeError):
+        to_utf8(data).decode()
+
+
+def test_utf16_that_is_cut_short_is_refused():
     with pytest.raises(InvalidInputError, match="byte 6: the file starts as UTF-16"):
-        to_utf8(data)
+        decode("hlo ".encode("utf-16-be")[:-1])
 
 
 @given(

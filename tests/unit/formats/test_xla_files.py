@@ -154,6 +154,6 @@ def test_damaged_file_is_read_or_refused_but_never_crashes(data, start, length, 
 def test_gunzip_takes_any_members_in_any_pieces(members, step):
     data, gunzip = b"".join(map(gzip.compress, members)), decoding.Gunzip(600)
     assert b"".join(
-        gunzip.feed(data[start : start + step]) for start in range(0, len(data), step)
+        part for start in range(0, len(data), step) for part in gunzip.feed(data[start : start + step])
     ) == b"".join(members)
     gunzip.finish()
