@@ -65,7 +65,7 @@ class Agent:
         url = setting("URL", config.url, DEFAULT_URL)
         namespace = check_name("namespace", setting("NAMESPACE", config.namespace, DEFAULT_NAMESPACE))
         labels = environment.labels(config.labels, os.environ, socket.gethostname())
-        self.config = replace(config, url=url, namespace=namespace, labels=labels)
+        self.config = replace(config, namespace=namespace, labels=labels)
         self.messages = Messages(log, strict=config.strict)
         self.remote = Remote(self.config, token, self.messages)
         self._server = identity.server_id(url)

@@ -94,7 +94,10 @@ def _print_conflict(conflict: "Conflict", device_names: dict[str, str]) -> None:
 def _promote(
     api: "ApiClient", digest: str, result_id: str, reason: str | None, *, yes: bool, as_json: bool
 ) -> None:
-    if not yes:
+    where = f"in namespace {api.namespace} at {api.url}"
+    if yes:
+        plan = f"This makes the config {result_id} the winner of {digest} {where}."
+    else:
         listed = api.list_conflicts({"digest": digest}, slow=False)["conflicts"]
         results = (result for conflict in listed for result in conflict["rivals"])
         chosen = next((result for result in results if result["id"] == result_id), None)
@@ -104,7 +107,8 @@ def _promote(
             )
         entry = listed[0]["entry"]
         old, new = (format_config(entry["kind"], result) for result in (entry, chosen))
-        output.confirm(f"This replaces\n  {old}\nwith\n  {new}\nin namespace {api.namespace}.", yes=False)
+        plan = f"This replaces\n  {old}\nwith\n  {new}\n{where}."
+    output.confirm(plan, yes=yes)
     entry = api.promote(digest, result_id, reason)
     if as_json:
         output.print_json(entry)
@@ -116,7 +120,8 @@ def _dismiss(
     api: "ApiClient", digest: str, result_id: str, reason: str | None, *, yes: bool, as_json: bool
 ) -> None:
     which = "all conflicting configs" if result_id == "all" else f"the conflicting config {result_id}"
-    output.confirm(f"This permanently deletes {which} of {digest}. The winner stays.", yes=yes)
+    where = f"in namespace {api.namespace} at {api.url}"
+    output.confirm(f"This permanently deletes {which} of {digest} {where}. The winner stays.", yes=yes)
     response = api.dismiss(digest, None if result_id == "all" else result_id, reason)
     if as_json:
         output.print_json(response)

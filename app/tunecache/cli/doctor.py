@@ -11,7 +11,7 @@ _COLUMN_WIDTHS = (7, 9)
 @click.argument("command", nargs=-1, type=click.UNPROCESSED)
 @options.as_json
 @options.server_options
-def doctor(url: str, namespace: str, command: tuple[str, ...], as_json: bool) -> None:
+def doctor(url: str | None, namespace: str, command: tuple[str, ...], as_json: bool) -> None:
     """Check this machine's setup, and suggest fixes.
 
     The command looks for JAX and the plugins' frameworks where `run` would look for them for COMMAND. Without

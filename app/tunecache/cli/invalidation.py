@@ -94,12 +94,12 @@ def invalidate(
     }
 
     body = {name: value for name, value in fields.items() if value is not None}
-    where = f"in namespace {api.namespace}"
+    where = f"in namespace {api.namespace} at {api.url}"
     response = api.invalidate({**body, "dry_run": True})
     if not dry_run and (yes or response["invalidated"] or response["conflicts"]):
         expected = response["invalidated"]
         also = f" It deletes {_conflicts(response)}." if response["conflicts"] else ""
-        output.confirm(f"This invalidates {pluralize(expected)} {where} at {api.url}.{also}", yes=yes)
+        output.confirm(f"This invalidates {pluralize(expected)} {where}.{also}", yes=yes)
         retries_before = api.retries
         try:
             # The flag is set only when it is needed, since it would make a retry record a second change.

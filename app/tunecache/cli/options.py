@@ -74,19 +74,21 @@ def show_at_most(default: int, what: str) -> Callable[[Command], Command]:
 
 def server_options(command: Command) -> Command:
     """Add --url and --namespace to a command."""
-    for name, default, help in (
-        ("namespace", DEFAULT_NAMESPACE, "The namespace to use."),
-        ("url", DEFAULT_URL, "The server's URL."),
-    ):
-        command = click.option(
-            f"--{name}",
-            envvar=f"TUNECACHE_{name.upper()}",
-            default=default,
-            show_default=True,
-            show_envvar=True,
-            help=help,
-        )(command)
-    return command
+    url = click.option(
+        "--url",
+        envvar="TUNECACHE_URL",
+        show_envvar=True,
+        help=f"The server's URL. With a token it is required, and without one the default is {DEFAULT_URL}.",
+    )
+    namespace = click.option(
+        "--namespace",
+        envvar="TUNECACHE_NAMESPACE",
+        default=DEFAULT_NAMESPACE,
+        show_default=True,
+        show_envvar=True,
+        help="The namespace to use.",
+    )
+    return url(namespace(command))
 
 
 def with_api(command: Command) -> Command:
@@ -94,7 +96,7 @@ def with_api(command: Command) -> Command:
 
     @server_options
     @functools.wraps(command)
-    def call_with_api(url: str, namespace: str, **options: Any) -> None:
+    def call_with_api(url: str | None, namespace: str, **options: Any) -> None:
         from tunecache.client.api import ApiClient
 
         _check_texts(options)

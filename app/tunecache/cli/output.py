@@ -69,10 +69,13 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], *, right
 
 
 def confirm(plan: str, *, yes: bool) -> None:
-    """Describe a change, and raise an error unless the user agrees to it or has passed --yes."""
+    """Describe a change, and raise an error unless the user agrees to it or has passed --yes.
+
+    The plan names the server, and is printed in either case, so that a log shows where the change was made.
+    """
+    note(plan)
     if yes:
         return
-    note(plan)
     try:
         agreed = click.confirm("Continue?", err=True)
     except (click.Abort, RuntimeError):  # Click raises RuntimeError if standard input is closed.

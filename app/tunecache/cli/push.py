@@ -99,7 +99,8 @@ def push(
     }
     if replace:
         output.confirm(
-            f"This overwrites the winners of these files' keys in namespace {api.namespace}.", yes=yes
+            f"This overwrites the winners of these files' keys in namespace {api.namespace} at {api.url}.",
+            yes=yes,
         )
     with (
         output.progress("Checked", "entries") as on_checked,

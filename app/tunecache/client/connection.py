@@ -32,7 +32,7 @@ class Connection:
     """The HTTP connection to one server. It may be shared by threads, and used after a fork."""
 
     def __init__(self, url: str | None, *, token: str | None, timeout: float) -> None:
-        """A `url` or `token` that is None is read from the environment.
+        """A `url` or `token` that is None is read from the environment. With a token, the URL has no default.
 
         `timeout` is how long a request may go without progress. Retries may take a quarter of that time, or
         all of it if the responses have a Retry-After header.
@@ -40,12 +40,18 @@ class Connection:
         if not (isinstance(timeout, int | float) and 0 < timeout <= 86400):
             raise InvalidInputError("the timeout must be a number of seconds, above 0 and up to a day.")
         self._timeout = timeout
+        token = setting("TOKEN", token, "").strip()
+        # A token is meant for one server, and whoever listens on the default port may be another.
+        if token and not setting("URL", url, ""):
+            raise InvalidInputError(
+                "a token is set, but no URL. Set TUNECACHE_URL to the server that the token is for."
+            )
         base = _parse_url(setting("URL", url, DEFAULT_URL))
         self.url = str(base.copy_with(userinfo=b""))
         self.retries = 0
         self._proxy_address: str | None = None
         headers = {"User-Agent": f"tunecache/{VERSION}"}
-        if token := setting("TOKEN", token, "").strip():
+        if token:
             if not (token.isascii() and token.isprintable()):
                 raise InvalidInputError("TUNECACHE_TOKEN must be printable ASCII.")
             headers["Authorization"] = f"Bearer {token}"

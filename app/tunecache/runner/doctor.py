@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from tunecache.agent import identity, outbox, recovery, slots, xla_flags
 from tunecache.client.api import ApiClient
-from tunecache.core.defaults import DEFAULT_NAMESPACE
+from tunecache.core.defaults import DEFAULT_NAMESPACE, DEFAULT_URL
 from tunecache.core.errors import AccessDeniedError, NotFoundError, TunecacheError, excerpt
 from tunecache.core.validation import NAME, check_name
 from tunecache.kinds import registry
@@ -31,7 +31,7 @@ class Finding(NamedTuple):
     message: str
 
 
-def run_checks(url: str, namespace: str, command: Sequence[str]) -> Iterator[Finding]:
+def run_checks(url: str | None, namespace: str, command: Sequence[str]) -> Iterator[Finding]:
     installed = detection.detect(command, os.environ, _PYTHON_START_SECONDS)()
     detected = installed.toolchain
     kind = xla_flags.UserFlags({}).kind(detected.jax) if detected else None
@@ -49,7 +49,7 @@ def run_checks(url: str, namespace: str, command: Sequence[str]) -> Iterator[Fin
     except TunecacheError as error:
         flag_findings = [Finding("settings", "error", str(error))]
     yield from _check_server(url, namespace, kind, detected.tag if detected else None)
-    yield _check_directory(url, namespace)
+    yield _check_directory(url or DEFAULT_URL, namespace)
     yield from _check_jax(installed, kind, command)
     yield from _check_plugins(installed)
     yield from flag_findings or [Finding("settings", "ok", "nothing in XLA_FLAGS conflicts with the cache.")]
@@ -83,7 +83,7 @@ def _check_plugins(installed: detection.Installed) -> Iterator[Finding]:
         )
 
 
-def _check_server(url: str, namespace: str, kind: str | None, tag: str | None) -> Iterator[Finding]:
+def _check_server(url: str | None, namespace: str, kind: str | None, tag: str | None) -> Iterator[Finding]:
     check = "url"
     try:
         with closing(ApiClient(url, namespace=DEFAULT_NAMESPACE, timeout=_SERVER_TIMEOUT_SECONDS)) as api:
