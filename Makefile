@@ -24,7 +24,7 @@ test-unit: .venv/.installed-dev
 
 test-xla: .venv/.installed-dev
 	scripts/install-test-servers
-	for release in 0.10.2 0.11.2 0.12.1; do scripts/xla-env $$release || exit; done
+	for release in 0.10.2 0.11.2 0.12.1 0.12.2; do scripts/xla-env $$release || exit; done
 	JAX_PLATFORMS=cpu $(PYTEST) -m xla $(ARGS)
 
 test-frameworks: .venv/.installed-dev

@@ -2,7 +2,7 @@
 
 The plugin keeps its symbol table, so a function's address is the library's base
 plus the offset that `nm` lists. This works only on Linux x86-64 and depends on C++
-signatures, which were checked with jax-cuda13-pjrt 0.10.2, 0.11.2 and 0.12.1. Use it in
+signatures, which were checked with jax-cuda13-pjrt 0.10.2, 0.11.2, 0.12.1 and 0.12.2. Use it in
 a short-lived process, because nothing is freed. It does not import jax.
 """
 

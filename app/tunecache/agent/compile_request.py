@@ -50,7 +50,7 @@ def parse(request: Mapping[str, Any], config: JobConfig) -> CompileRequest:
     release = releases.for_jax(jax)
     toolchain = toolchain_of(request["packages"])
     # A nightly or a vendor's build may have another XLA than the release whose number it bears.
-    is_known = release.observed and toolchain and f"jaxlib-{release.jax}" in toolchain.tag.split(",")
+    is_known = toolchain and f"jaxlib-{release.jax}" in toolchain.tag.split(",")
     device = _device(request["spec"], release.version if is_known else None)
     wanted = StoreFilter(
         devices=tuple(sorted(set(config.devices))) or ((device,) if device else ()),

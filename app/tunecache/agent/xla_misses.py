@@ -31,7 +31,7 @@ def find(dump: Path, spec: str, directory: Path) -> list[MissedKernel]:
     modules = read_dump(dump, device=str(spec_file), version=None).modules
     missed = []
     for module, backends in zip(modules, backends_of(modules, str(spec_file)), strict=True):
-        for lookup in lookups_of(module, backends, module.version):
+        for lookup in lookups_of(module, backends):
             if lookup.key and _is_missing(lookup, lookup.key, directory):
                 kernel = lookup.kernels[0]
                 summary = summarize_hlo(kernel.hlo or lookup.key.hlo)

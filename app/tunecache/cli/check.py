@@ -62,7 +62,7 @@ def check(
     from tunecache.client.analysis.dumps import read_dump
 
     dump = read_dump(dump_dir, device=device, version=version)
-    predictions = predict(api, dump.modules, check_toolchain(toolchain), device=device, version=version)
+    predictions = predict(api, dump.modules, check_toolchain(toolchain), device=device)
     counts = Counter(prediction.status for prediction in predictions)
     rate = hit_rate(predictions)
     warnings = list(dump.warnings)

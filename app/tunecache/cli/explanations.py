@@ -100,7 +100,7 @@ def _explain_modules(
     for warning in dump.warnings:
         output.note(warning)
     explained: dict[object, tuple[str | None, Mapping[str, Any]]] = {}
-    for prediction in check.predict(api, dump.modules, toolchain, device=device, version=version):
+    for prediction in check.predict(api, dump.modules, toolchain, device=device):
         key = prediction.lookup.key
         kernel = prediction.lookup.kernels[0]
         if key is None:

@@ -87,9 +87,10 @@ def test_libraries_and_flags_of_the_dump_decide_what_is_accepted(
 
 def test_later_release_is_uncertain_unless_the_entries_have_its_tag(local, tmp_path):
     flag = "xla_autotune_rtol: 0.1"
-    dump = edited(NEW_DUMP, tmp_path, "*.config.pbtxt", flag, f"{flag} xla_gpu_graph_max_graph_size: 0")
+    later_flags = "xla_gpu_graph_max_graph_size: 0 xla_gpu_flag_of_tomorrow: true"
+    dump = edited(NEW_DUMP, tmp_path, "*.config.pbtxt", flag, f"{flag} {later_flags}")
     upload(local, FINGERPRINT, toolchain="ours")
-    assert verdicts(local, dump) == (0, 0, 6)
+    assert verdicts(local, dump) == verdicts(local, dump, "--version", 60) == (0, 0, 6)
     assert verdicts(local, dump, "--toolchain", "ours") == (6, 0, 0)
     classic = edited(dump, tmp_path / "classic", "*.config.pbtxt", "format: true", "format: false")
     assert "Give its key version with --version" in local.cli("check", classic, status=1).stderr

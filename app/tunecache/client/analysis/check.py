@@ -19,7 +19,7 @@ from tunecache.core.errors import InvalidInputError
 from tunecache.core.keys import XLA, Key, parse_version
 from tunecache.core.limits import Limits
 from tunecache.kinds import registry
-from tunecache.kinds.xla import fingerprint, releases
+from tunecache.kinds.xla import fingerprint
 from tunecache.kinds.xla.backends import Backends
 from tunecache.kinds.xla.module_keys import Kernel
 from tunecache.kinds.xla.paths import DEVICE_FINGERPRINT
@@ -67,18 +67,13 @@ class Prediction:
 
 
 def predict(
-    api: ApiClient,
-    modules: Sequence[DumpedModule],
-    toolchain: str | None,
-    *,
-    device: str | None,
-    version: int | None,
+    api: ApiClient, modules: Sequence[DumpedModule], toolchain: str | None, *, device: str | None
 ) -> list[Prediction]:
-    """Predict each lookup of `modules`. `device` and `version` are the options that they were read with."""
+    """Predict each lookup of `modules`. `device` is the option that they were read with."""
     lookups = [
         lookup
         for module, backends in zip(modules, backends_of(modules, device), strict=True)
-        for lookup in lookups_of(module, backends, version)
+        for lookup in lookups_of(module, backends)
     ]
     texts = {lookup.key: lookup.kernels[0].hlo for lookup in lookups if lookup.key}
     explanations = _explain(api, texts, None)
@@ -212,13 +207,9 @@ def _fetch_entries(api: ApiClient, digests: Sequence[str]) -> dict[str, EntryOut
     return entries
 
 
-def lookups_of(
-    module: DumpedModule, backends: Backends | None, given_version: int | None
-) -> Iterator[DumpLookup]:
+def lookups_of(module: DumpedModule, backends: Backends | None) -> Iterator[DumpLookup]:
     if flag := module.flag_disabling_lookups:
         raise InvalidInputError(f"{module.path}: XLA skips lookups with {flag}. Dump without that flag.")
-    if module.kind == XLA and given_version is None and not releases.was_observed(module.release):
-        module = replace(module, version=None)
     groups: dict[str | int, list[Kernel]] = {}
     for position, kernel in enumerate(module.kernels):
         groups.setdefault(kernel.fingerprint or position, []).append(kernel)
@@ -231,7 +222,7 @@ def _key(module: DumpedModule, kernel: Kernel) -> Key | None:
     if module.kind is None or (module.kind == XLA and module.version is None):
         raise InvalidInputError(
             f"{module.path}: the dump does not identify XLA's release. Give its key version with --version, "
-            "as in 45 for JAX 0.10.2 or 60 for 0.12.1."
+            "as in 45 for JAX 0.10.2 or 66 for 0.12.2."
         )
     if module.kind != XLA:
         return kernel.fingerprint_key(module.device)

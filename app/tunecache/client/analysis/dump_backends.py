@@ -41,7 +41,7 @@ def _backends(module: DumpedModule, spec: str) -> Backends | None:
     if module.version is None or module.device is None or (module.release and not config):
         return None
     release = releases.release_of(releases.read_flags(config))
-    if release and not (release.observed and release.version == module.version):
+    if config and not (release and release.version == module.version):
         return None
     device = module.device
     if DEVICE_FINGERPRINT.fullmatch(device) and spec:

@@ -27,8 +27,6 @@ class Release:
     first_flag: str
     # The commit of Triton that is built in, or None if the release's backend versions are not known.
     triton_commit: str | None = None
-    # False if nobody has run the release's GPU compiler. Its key version is then a guess.
-    observed: bool = True
 
     # The kind of key that XLA looks up, unless a flag chooses the other kind.
     default_kind: str = XLA_FINGERPRINT
@@ -48,7 +46,12 @@ class Release:
 
 # The newest release comes first.
 RELEASES = (
-    Release(jax="0.12.2", version=60, first_flag="xla_gpu_graph_max_graph_size", observed=False),
+    Release(
+        jax="0.12.2",
+        version=66,
+        first_flag="xla_gpu_graph_max_graph_size",
+        triton_commit="c5af85793579a8e26e9224dc9182f56fa309a7ba",
+    ),
     Release(
         jax="0.12.1",
         version=60,
@@ -103,6 +106,10 @@ RELEASES = (
     ),
 )
 
+# A dump lists flags in the order in which XLA added them, and the newest release's list ends with this one.
+# A dump that goes on after it is from a later release, whose key version and backend versions are not known.
+NEWEST_FLAG = "xla_gpu_experimental_while_loop_sink_broadcast_constants"
+
 # How a dump's file name ends if it holds the module as the autotuner sees it, and the default kind of the
 # releases that use that name.
 AUTOTUNER_STAGES = {"before_config_assignment.txt": XLA_FINGERPRINT, "before_autotuner.txt": XLA}
@@ -128,21 +135,18 @@ def for_jax(jax: tuple[int, ...]) -> Release:
 
 
 def for_version(version: int) -> Release:
-    """Return the newest observed release whose key version is at most `version`, or else the oldest."""
+    """Return the newest release whose key version is at most `version`, or else the oldest."""
     for release in RELEASES:
-        if release.observed and release.version <= version:
+        if release.version <= version:
             return release
     return RELEASES[-1]
 
 
 def release_of(all_flags: Flags) -> Release | None:
-    """Identify a release by its full list of flags. One that is newer than the table counts as the newest."""
-    return next((release for release in RELEASES if release.first_flag in all_flags), None)
-
-
-def was_observed(jax: str | None) -> bool:
-    """Return False for a release whose flags are known, but whose GPU compiler was never run."""
-    return all(release.observed for release in RELEASES if release.jax == jax)
+    """Identify a release by its full list of flags, or return None if it is not in the table."""
+    release = next((release for release in RELEASES if release.first_flag in all_flags), None)
+    is_later = release is RELEASES[0] and list(all_flags)[-1] != NEWEST_FLAG
+    return None if is_later else release
 
 
 def read_flags(text: str) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Finds the instructions that XLA's autotuner looks up. The rules are the same in every observed release."""
+"""Finds the instructions that XLA's autotuner looks up. The rules are the same in every known release."""
 
 from typing import Any
 

@@ -39,7 +39,7 @@ def test_device_is_hashed_as_utf8(device):
     assert device_fingerprint(device) == f"{reference.fingerprint64(device):016x}"
 
 
-@pytest.mark.parametrize("release", ["0.11.2", "0.12.1"])
+@pytest.mark.parametrize("release", ["0.11.2", "0.12.1", "0.12.2"])
 def test_device_fingerprint_equals_xlas(release):
     context = json.loads((FIXTURES / f"fingerprint-{release}/context.json").read_text())
     assert device_fingerprint(context["device_text"]) == context["device"]

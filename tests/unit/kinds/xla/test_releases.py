@@ -3,8 +3,13 @@ import sys
 
 import pytest
 
+from tests.support.samples import FIXTURES
 from tunecache.kinds.xla import backends, releases
 from tunecache.kinds.xla.module_keys import dialect_of
+
+
+def dumped_config(jax):
+    return next(FIXTURES.glob(f"dump-{jax}/*mlp.config.pbtxt")).read_text()
 
 
 def test_table_lists_the_newest_release_first():
@@ -26,8 +31,16 @@ def test_jax_version_after_the_table_gets_the_newest_row():
     assert releases.for_jax((99, 0, 0)) is releases.RELEASES[0]
 
 
-def test_unobserved_release_does_not_hide_the_one_with_the_same_key_version():
-    assert releases.for_version(60).jax == "0.12.1"
+@pytest.mark.parametrize("jax", ["0.10.2", "0.12.1", "0.12.2"])
+def test_release_is_identified_by_the_flags_in_its_dump(jax):
+    release = releases.release_of(releases.read_flags(dumped_config(jax)))
+    assert release.jax == jax
+    assert releases.for_version(release.version) is release
+
+
+def test_dump_with_a_flag_that_the_newest_release_lacks_is_not_identified():
+    config = dumped_config(releases.RELEASES[0].jax)
+    assert releases.release_of(releases.read_flags(f"{config} xla_gpu_flag_of_tomorrow: true")) is None
 
 
 def test_nothing_is_guessed_for_a_key_version_between_two_releases():
