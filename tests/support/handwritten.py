@@ -118,6 +118,10 @@ NOT_NORMALIZED = [
     "pred[4,4] compare(x, x), type=FLOAT, direction=LT",
     "pred[4,1] compare(i, i), type=SIGNED, direction=LT",
     "f32[4,4] scaled-dot(x, x, x, x), rhs_contracting_dims={0}, lhs_contracting_dims={1}",
+    "f32[4,4] ragged-dot(x, x, i), rhs_group_dims={}, lhs_ragged_dims={0}, rhs_contracting_dims={0}, "
+    "lhs_contracting_dims={0}",
+    "f32[4,4] ragged-dot(x, x, i), operand_precision={high,high}, rhs_group_dims={0}, lhs_ragged_dims={0}, "
+    "rhs_batch_dims={1}, lhs_batch_dims={1}, rhs_contracting_dims={0}, lhs_contracting_dims={0}",
     f"{_CONV}, window={{size=4x4}}, convolution_kind=fprop",
     f"{_CONV}, operand_precision={{high,high}}, convolution_kind=wgrad, "
     "batch_group_count=2, window={size=4x4}",

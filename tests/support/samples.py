@@ -10,6 +10,7 @@ from tunecache.kinds.xla.proto.schema import CLASSES
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 CLASSIC = FIXTURES / "classic-0.10.2"
+NEWEST_FINGERPRINT = FIXTURES / "fingerprint-0.12.2"
 FINGERPRINT = FIXTURES / "fingerprint-0.12.1"
 OLDER_FINGERPRINT = FIXTURES / "fingerprint-0.11.2"
 

@@ -1,4 +1,4 @@
-"""Compiles ten programs that oracle.py does not have, and prints its report on them."""
+"""Compiles programs that oracle.py does not have, and prints its report on them."""
 
 import json
 import sys
@@ -46,7 +46,29 @@ def programs():
         y = x @ (w.astype(x.dtype) * scale)
         return lax.dynamic_update_slice(cache, y, (at, 0)), lax.dynamic_slice(cache, (at, 0), (4, 256)) % 3
 
-    f32, f16, bf16, s32 = "float32", "float16", "bfloat16", "int32"
+    def conv_block(x, depthwise, w, bias):
+        axes = ("NHWC", "HWIO", "NHWC")
+        y = lax.conv_general_dilated(
+            x,
+            depthwise,
+            (1, 1),
+            "SAME",
+            rhs_dilation=(2, 2),
+            dimension_numbers=axes,
+            feature_group_count=16,
+        )
+        return jax.nn.relu(lax.conv_transpose(y, w, (2, 2), "SAME") + bias).sum()
+
+    def causal_attention(q, k, v):
+        return jax.nn.dot_product_attention(q, k, v, is_causal=True).sum()
+
+    def experts(tokens, w, group_sizes):
+        return lax.ragged_dot(tokens, w, group_sizes)
+
+    def scaled_fp8(a, b, scale):
+        return (a.astype(scale.dtype) * scale) @ b.astype(scale.dtype)
+
+    f8, f32, f16, bf16, s32 = "float8_e4m3fn", "float32", "float16", "bfloat16", "int32"
     return {
         "layer_norm": (layer_norm, [((256, 512), bf16), ((512,), bf16), ((512, 128), bf16)]),
         "recurrence": (recurrence, [((64, 128), f32), ((6, 64, 128), f32), ((128, 128), f32)]),
@@ -61,6 +83,13 @@ def programs():
             quantized,
             [((64, 512), bf16), ((512, 256), "int8"), ((256,), bf16), ((512, 256), bf16), ((), s32)],
         ),
+        "conv_block": (
+            jax.value_and_grad(conv_block, (1, 2)),
+            [((4, 16, 16, 16), f16), ((3, 3, 1, 16), f16), ((3, 3, 16, 32), f16), ((32,), f16)],
+        ),
+        "causal_attention": (jax.grad(causal_attention), [((2, 128, 4, 64), bf16)] * 3),
+        "experts": (experts, [((256, 128), bf16), ((4, 128, 64), bf16), ((4,), s32)]),
+        "scaled_fp8": (scaled_fp8, [((256, 128), f8), ((128, 256), f8), ((), bf16)]),
     }
 
 

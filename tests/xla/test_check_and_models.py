@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.support.samples import CLASSIC, FINGERPRINT, OLDER_FINGERPRINT
+from tests.support.samples import CLASSIC, FINGERPRINT, NEWEST_FINGERPRINT, OLDER_FINGERPRINT
 from tests.support.xla import ORACLE, compile_from, hits, python_with
 
 pytestmark = pytest.mark.xla
@@ -15,9 +15,21 @@ RESULTS = {
     "0.10.2": CLASSIC / "results.pb",
     "0.11.2": OLDER_FINGERPRINT / "cache.pb",
     "0.12.1": FINGERPRINT / "cache.pb",
+    "0.12.2": NEWEST_FINGERPRINT / "cache.pb",
 }
-# Together these programs use Triton, cuBLASLt, cuDNN and XLA's own emitter.
+# Each keeps its cache in another way. JAX 0.12.1 keeps it as 0.11.2 does.
+RELEASES = ("0.10.2", "0.11.2", "0.12.2")
+# Together these three of the oracle's programs use Triton, cuBLASLt, cuDNN and XLA's own emitter.
 PROGRAMS = ("mlp", "conv", "matmul_f64")
+OTHER_PROGRAMS = (
+    "matmul_bf16",
+    "matmul_f16",
+    "matmul_f32",
+    "matmul_s8",
+    "matmul_splitk",
+    "mlp_grad",
+    "attention",
+)
 
 
 def compile_programs(release, flags, *options):
@@ -29,19 +41,20 @@ def compile_programs(release, flags, *options):
 
 
 def compile_and_check(ns, release, tmp_path, flags="", *options, toolchain=""):
-    """Compile from a pulled directory, and return XLA's (hits, misses) and `check`'s report on its dump."""
+    """Compile from pulled entries, and return XLA's (hits, misses) and `check`'s report on its dump."""
     cache, dump = tmp_path / "cache", tmp_path / "dump"
+    source = "--xla_gpu_per_fusion_autotune_cache_dir"
+    if release == "0.12.2":
+        cache, source = tmp_path / "cache.pb", "--xla_gpu_load_autotune_results_from"
     ns.cli("pull", cache, "--toolchain", toolchain)
     dumping = f"--xla_dump_to={dump} --xla_dump_hlo_pass_re=autotun"
-    programs = compile_programs(
-        release, f"{dumping} --xla_gpu_per_fusion_autotune_cache_dir={cache} {flags}", *options
-    )
+    programs = compile_programs(release, f"{dumping} {source}={cache} {flags}", *options)
     counted = (hits(programs), sum(program["counters"]["misses"] for program in programs.values()))
     return counted, ns.cli_json("check", dump, "--toolchain", toolchain)
 
 
-@pytest.mark.parametrize("stored", RESULTS)
-@pytest.mark.parametrize("release", RESULTS)
+@pytest.mark.parametrize("stored", RELEASES)
+@pytest.mark.parametrize("release", RELEASES)
 def test_check_counts_xlas_hits_for_each_pair_of_releases(embedded, tmp_path, release, stored):
     ns = embedded.namespace()
     ns.upload(RESULTS[stored].read_bytes())
@@ -54,8 +67,8 @@ def test_check_counts_xlas_hits_for_each_pair_of_releases(embedded, tmp_path, re
 @pytest.mark.parametrize(
     ("release", "stored", "flags", "options"),
     [
-        ("0.12.1", "0.11.2", "--xla_autotune_cache_require_strict_codegen_match=true", ()),
-        ("0.12.1", "0.12.1", "--xla_config_assigner_backends=cudnn,cublaslt,triton,block_level_emitter", ()),
+        ("0.12.2", "0.12.1", "--xla_autotune_cache_require_strict_codegen_match=true", ()),
+        ("0.12.2", "0.12.2", "--xla_config_assigner_backends=cudnn,cublaslt_fission,native_emitter", ()),
         ("0.11.2", "0.11.2", "", ("--dnn", "9.12.0")),
     ],
 )
@@ -68,10 +81,10 @@ def test_check_follows_what_makes_xla_refuse_entries(embedded, tmp_path, release
 
 def test_codegen_options_fingerprint_plays_no_part_even_in_a_strict_match(embedded, tmp_path):
     ns = embedded.namespace()
-    text = (FINGERPRINT / "cache.textproto").read_text()
+    text = (NEWEST_FINGERPRINT / "cache.textproto").read_text()
     ns.upload(text.replace("environment {", 'environment { codegen_options_fingerprint: "other"'))
     strict = "--xla_autotune_cache_require_strict_codegen_match=true"
-    counted, report = compile_and_check(ns, "0.12.1", tmp_path, strict)
+    counted, report = compile_and_check(ns, "0.12.2", tmp_path, strict, *OTHER_PROGRAMS)
     assert (report["hits"], 0) == counted and report["hit_rate"] == 1
 
 
@@ -88,7 +101,7 @@ def test_check_does_not_count_a_variant_that_the_directory_lacks(embedded, tmp_p
 @pytest.mark.parametrize(
     ("release", "results", "pulled"),
     [
-        *((release, results, "model.pb") for release, results in RESULTS.items()),
+        *((release, RESULTS[release], "model.pb") for release in RELEASES),
         ("0.10.2", CLASSIC / "dir", "model"),
     ],
 )

@@ -18,7 +18,7 @@ from tests.support.handwritten import (
 )
 from tests.support.printed_by_xla import PRINTED, PRINTED_BY_NEW_RELEASES
 from tests.support.processes import ROOT
-from tests.support.samples import FINGERPRINT, TRITON, gemm
+from tests.support.samples import NEWEST_FINGERPRINT, TRITON, gemm
 from tests.support.server import run
 from tests.support.xla import python_with
 from tunecache.core.limits import Limits
@@ -27,8 +27,9 @@ from tunecache.kinds.xla.module_keys import kernel_of
 
 pytestmark = pytest.mark.xla
 
-VERSIONS = {"0.10.2": 45, "0.11.2": 52, "0.12.1": 60}
-CODEGEN_VERSION = json.loads((FINGERPRINT / "context.json").read_text())["codegen_version"]
+VERSIONS = {"0.10.2": 45, "0.11.2": 52, "0.12.1": 60, "0.12.2": 66}
+NEWEST = "0.12.2"
+CODEGEN_VERSION = json.loads((NEWEST_FINGERPRINT / "context.json").read_text())["codegen_version"]
 CLASSIC_FORMAT = "--xla_gpu_use_new_autotune_cache_format=false"
 
 
@@ -42,7 +43,7 @@ def script(release, name, *arguments, input="", flags=None):
 
 def compile_programs(release, flags):
     (programs,) = script(release, "dump_programs.py", flags=flags)
-    assert [program.get("error") for program in programs.values()] == [None] * 10
+    assert [program.get("error") for program in programs.values()] == [None] * 14
     return list(programs.values())
 
 
@@ -71,7 +72,7 @@ def assert_keys_equal_xlas(release, instructions):
 
 @pytest.mark.parametrize("release", VERSIONS)
 def test_handwritten_instructions_are_printed_as_xla_prints_them(release):
-    newer = [*NOT_NORMALIZED_BY_NEW_RELEASES, *PRINTED_BY_NEW_RELEASES] if release == "0.12.1" else []
+    newer = [*NOT_NORMALIZED_BY_NEW_RELEASES, *PRINTED_BY_NEW_RELEASES] if VERSIONS[release] >= 60 else []
     texts = map(module_with, [*NOT_NORMALIZED, *PRINTED, *newer])
     assert_keys_equal_xlas(
         release, [(text, "main", parse_module(text, Limits()).entry.root) for text in texts]
@@ -87,13 +88,13 @@ def test_keys_of_a_large_public_module_equal_xlas():
         for computation in module.computations
         for instruction in computation.instructions
     }
-    kernels = [kernel for kernel in tunables.kernels(module) if tunables.is_tunable(kernel)]
+    kernels = [kernel for kernel in tunables.kernels(module) if tunables.is_tunable(kernel, {}, None)]
     assert len(kernels) > 100
     # A null module text means the same module as on the previous line.
     requests = [
         (None if index else text, computation_names[kernel], kernel) for index, kernel in enumerate(kernels)
     ]
-    assert_keys_equal_xlas("0.12.1", requests)
+    assert_keys_equal_xlas(NEWEST, requests)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +103,7 @@ def test_keys_of_a_large_public_module_equal_xlas():
         ("0.10.2", ""),
         ("0.10.2", "--xla_gpu_deterministic_ops=true"),
         ("0.10.2", "--xla_gpu_exclude_nondeterministic_ops=true"),
-        ("0.12.1", CLASSIC_FORMAT),
+        (NEWEST, f"{CLASSIC_FORMAT} --xla_gpu_experimental_triton_ragged_dot=true"),
     ],
 )
 def test_classic_keys_equal_those_that_xla_looks_up(release, flags, tmp_path):
@@ -137,7 +138,7 @@ def entry_for(module, instruction):
         )
     elif category.startswith("__cublas"):
         backend, config = "CUBLASLT", gemm(0)
-    elif category.startswith("__cudnn"):
+    elif category.startswith("__cudnn$conv"):  # A cuDNN fusion's plan could not be built without a GPU.
         backend, config = (
             "CUDNN",
             "algorithm { algo_id: 28 is_cudnn_frontend: true workspace_size { value: 0 } }",
@@ -163,7 +164,7 @@ def entry_for(module, instruction):
     }
 
 
-@pytest.mark.parametrize("release", ["0.10.2", "0.12.1"])
+@pytest.mark.parametrize("release", ["0.10.2", NEWEST])
 def test_check_predicts_xlas_hits_and_misses_for_each_half_of_the_keys(release, embedded, tmp_path):
     dump, pulled = tmp_path / "dump", tmp_path / "results.pb"
     _, modules = dump_programs(release, dump)

@@ -3,7 +3,7 @@
 import json
 
 from tests.support.handwritten import module_with
-from tests.support.samples import CLASSIC, FINGERPRINT, FIXTURES, H100, H100_FINGERPRINT
+from tests.support.samples import CLASSIC, FINGERPRINT, FIXTURES, H100, H100_FINGERPRINT, NEWEST_FINGERPRINT
 from tests.support.server import COMMAND, run
 
 OLD_DUMP, NEW_DUMP = FIXTURES / "dump-0.10.2", FIXTURES / "dump-0.12.1"
@@ -24,6 +24,17 @@ def test_key_names_the_files_that_xla_looks_for():
     assert fingerprints and fingerprints <= {
         path.stem for path in FINGERPRINT.glob(f"*/{H100_FINGERPRINT}/*")
     }
+
+
+def test_key_finds_the_convolution_fusions_of_jax_0_12_2():
+    modules = key_json(FIXTURES / "dump-0.12.2")["modules"]
+    assert {(module["device"], module["release"], module["version"]) for module in modules} == {
+        (H100, "0.12.2", 66)
+    }
+    kernels = [kernel for module in modules for kernel in module["instructions"]]
+    assert "__cudnn$fusion" in {kernel["category"] for kernel in kernels}
+    written_by_xla = (NEWEST_FINGERPRINT / "cache.textproto").read_text()
+    assert all(f'hlo_fingerprint: "{kernel["fingerprint"]}"' in written_by_xla for kernel in kernels)
 
 
 def test_key_takes_the_device_as_a_string_or_a_spec_file():

@@ -10,6 +10,7 @@ from tunecache.core.limits import Limits
 from tunecache.hlo.printer.canonical import fingerprint_text
 from tunecache.kinds.xla.devices import device_of_spec
 from tunecache.kinds.xla.module_keys import dialect_of, kernel_of, tunable_kernels
+from tunecache.kinds.xla.releases import RELEASES
 
 LIMITS = Limits()
 EDGE, REAL = (json.loads((FIXTURES / f"key-{name}-cases.json").read_text()) for name in ("edge", "real"))
@@ -44,6 +45,9 @@ def test_the_tunable_instructions_are_those_that_xla_looked_up():
         } == {case["hlo_fingerprint"] for case in REAL if case["module"] == text}
 
 
+CUDNN_FUSION = 'fusion(), kind=kCustom, calls=plain, FUSION{"kind":"__cudnn$fusion","cudnn_fusion_config":'
+
+
 @pytest.mark.parametrize(
     ("attributes", "tunable"),
     [
@@ -56,6 +60,9 @@ def test_the_tunable_instructions_are_those_that_xla_looked_up():
             'fusion(), kind=kCustom, calls=plain, FUSION{"kind":"__triton_gemm","triton_gemm_config":{}}}',
             False,
         ),
+        (f'{CUDNN_FUSION}{{"precision_config":{{}}}}}}}}', True),
+        (f'{CUDNN_FUSION}{{"plan_id":"0","precision_config":{{}}}}}}}}', False),
+        ('fusion(), kind=kCustom, calls=ragged, FUSION{"kind":"__triton"}}', True),
         ('CALL"__cublas$lt$matmul$f8"', True),
         (
             'CALL"__cublas$lt$matmul", backend_config={"gemm_backend_config":{"selected_algorithm":"0"}}',
@@ -70,6 +77,7 @@ def test_only_what_still_needs_a_config_is_tunable(attributes, tunable):
     text = f"""
         plain {{ x = f32[] fusion(), kind=kLoop, calls={{ y = f32[] constant(0) }} }}
         scatters {{ x = f32[] scatter() }}
+        ragged {{ x = f32[] ragged-dot() }}
         ENTRY main {{
           ROOT target = f32[] {attributes.replace("CALL", "custom-call(), custom_call_target=")}
           a = f32[] fusion(), kind=kCustom, calls=plain
@@ -77,6 +85,31 @@ def test_only_what_still_needs_a_config_is_tunable(attributes, tunable):
     assert [
         tunable_kernel.name for tunable_kernel in tunable_kernels(parse_module(text, LIMITS), LIMITS)
     ] == (["target"] if tunable else [])
+
+
+TOP_THREE = {"xla_gpu_fusion_autotune_top_k_configs": "3"}
+
+
+@pytest.mark.parametrize(
+    ("version", "flags", "expected"),
+    [
+        (56, TOP_THREE, ["zeros"]),
+        (60, {}, ["zeros"]),
+        (60, TOP_THREE, ["zeros", "softmax"]),
+        (66, {}, []),
+        (66, TOP_THREE, ["softmax"]),
+        (66, TOP_THREE | {"xla_gpu_experimental_enable_fusion_autotuner": "false"}, []),
+        (None, {}, ["zeros"]),
+        (None, {RELEASES[0].first_flag: "0"}, []),
+    ],
+)
+def test_release_and_flags_decide_whether_constant_and_triton_fusions_are_tunable(version, flags, expected):
+    text = """
+        zeros = f32[] fusion(), kind=kLoop, calls={ y = f32[] constant(0) }
+        softmax = f32[] fusion(zeros), kind=kCustom, calls={ y = f32[] parameter(0) },
+          backend_config={"fusion_backend_config":{"kind":"__triton"}}"""
+    kernels = tunable_kernels(parse_module(text, LIMITS), LIMITS, version, flags=flags)
+    assert [kernel.name for kernel in kernels] == expected
 
 
 @pytest.mark.parametrize(("line", "reason"), UNCERTAIN.items())

@@ -98,7 +98,7 @@ def _tunable_kernels(modules: list[Module], limits: Limits, version: int | None)
     size = 0
     deadline = time.thread_time() + _MAX_SECONDS
     for instruction in chain.from_iterable(map(tunables.kernels, modules)):
-        if tunables.is_tunable(instruction, plain_fusions=True):
+        if tunables.is_tunable(instruction, flags={}, version=version):
             kernels.append(module_keys.kernel_of(instruction, limits, version))
             size += len(kernels[-1].hlo or "") + sum(map(len, kernels[-1].op_names))
             if size > 4 * _MAX_BYTES or time.thread_time() > deadline:

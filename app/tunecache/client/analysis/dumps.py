@@ -156,9 +156,8 @@ def _kernels(
             module_keys.kernel_of(instruction, Limits(), version, created_origins=created_origins)
             for instruction in tunables.kernels(module)
         ]
-    plain_fusions = releases.tunes_plain_fusions(flags, version)
     return module_keys.tunable_kernels(
-        module, Limits(), version, plain_fusions=plain_fusions, created_origins=created_origins
+        module, Limits(), version, flags=flags, created_origins=created_origins
     )
 
 

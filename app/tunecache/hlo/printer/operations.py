@@ -27,13 +27,13 @@ _PRECISION: dict[str, Normalizer] = {
     "operand_precision": attributes.precisions,
     "algorithm": optional(matching(r"unset|dot_[a-z0-9_]+"), "unset"),
 }
-_DOT: dict[str, Normalizer] = {
+_DOT_DIMENSIONS: dict[str, Normalizer] = {
     "lhs_batch_dims": _LIST_IF_ANY,
     "lhs_contracting_dims": integers,
     "rhs_batch_dims": _LIST_IF_ANY,
     "rhs_contracting_dims": integers,
-    **_PRECISION,
 }
+_DOT = _DOT_DIMENSIONS | _PRECISION
 _GROUP_COUNTS = dict.fromkeys(("feature_group_count", "batch_group_count"), optional(integer, "1"))
 
 OWN_ATTRIBUTES: Mapping[str, Mapping[str, Normalizer]] = {
@@ -82,6 +82,12 @@ OWN_ATTRIBUTES: Mapping[str, Mapping[str, Normalizer]] = {
     "iota": {"iota_dimension": integer},
     "map": {"dimensions": integers},
     "pad": {"padding": attributes.padding},
+    "ragged-dot": {
+        **_DOT_DIMENSIONS,
+        "lhs_ragged_dims": integers,
+        "rhs_group_dims": _LIST_IF_ANY,
+        **_PRECISION,
+    },
     "reduce-precision": {"exponent_bits": integer, "mantissa_bits": integer},
     "reduce-window": {"window": attributes.window},
     "scaled-dot": _DOT,

@@ -55,14 +55,14 @@ def tunable_kernels(
     limits: Limits,
     version: int | None = None,
     *,
-    plain_fusions: bool = True,
+    flags: releases.Flags | None = None,
     created_origins: Mapping[Instruction, Origin] | None = None,
 ) -> list[Kernel]:
     """Compute the keys of every instruction in `module` that XLA would look up."""
     return [
         kernel_of(instruction, limits, version, created_origins=created_origins)
         for instruction in tunables.kernels(module)
-        if tunables.is_tunable(instruction, plain_fusions=plain_fusions)
+        if tunables.is_tunable(instruction, flags or {}, version)
     ]
 
 

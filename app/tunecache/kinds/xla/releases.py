@@ -38,6 +38,10 @@ class Release:
     has_cudnn_fission: bool = True
     # Whether --xla_gpu_experimental_enable_fusion_autotuner=false also removes the two emitter backends.
     emitters_need_fusion_autotuner: bool = False
+    # Whether XLA tunes a fusion that has no operands.
+    tunes_constant_fusions: bool = False
+    # Whether --xla_gpu_fusion_autotune_top_k_configs can make XLA tune the fusions of kind `__triton`.
+    can_tune_triton_fusions: bool = True
     # Whether XLA was seen to look keys up even when a flag asks for deterministic operations.
     looks_up_when_deterministic: bool = False
     # Whether the path of XLA's cache directory becomes part of the key of JAX's compilation cache.
@@ -57,6 +61,7 @@ RELEASES = (
         version=60,
         first_flag="xla_autotune_cache_require_strict_codegen_match",
         triton_commit="f8cddb947b471d6902a39f62d0894d1e552e5e75",
+        tunes_constant_fusions=True,
     ),
     Release(
         jax="0.12.0",
@@ -64,6 +69,8 @@ RELEASES = (
         first_flag="xla_autotuner_preferred_backend",
         triton_commit="b575c0c38d428a609e25487db64051a5fa7bfab8",
         has_cudnn_fission=False,
+        tunes_constant_fusions=True,
+        can_tune_triton_fusions=False,
         emitters_need_fusion_autotuner=True,
     ),
     Release(
@@ -72,6 +79,8 @@ RELEASES = (
         first_flag="xla_compile_all_supported_configs",
         triton_commit="a77e7c793abc0d0c923a9afb275058e2fe57a198",
         has_cudnn_fission=False,
+        tunes_constant_fusions=True,
+        can_tune_triton_fusions=False,
         emitters_need_fusion_autotuner=True,
     ),
     Release(
@@ -82,6 +91,8 @@ RELEASES = (
         default_kind=XLA,
         total_order_attribute=None,
         has_cudnn_fission=False,
+        tunes_constant_fusions=True,
+        can_tune_triton_fusions=False,
         emitters_need_fusion_autotuner=True,
     ),
     Release(
@@ -92,6 +103,8 @@ RELEASES = (
         total_order_attribute=None,
         dnn_version_in_device_info=False,
         has_cudnn_fission=False,
+        tunes_constant_fusions=True,
+        can_tune_triton_fusions=False,
     ),
     Release(
         jax="0.10.2",
@@ -101,6 +114,8 @@ RELEASES = (
         total_order_attribute="type",
         dnn_version_in_device_info=False,
         has_cudnn_fission=False,
+        tunes_constant_fusions=True,
+        can_tune_triton_fusions=False,
         looks_up_when_deterministic=True,
         directory_in_jax_cache_key=True,
     ),
@@ -166,6 +181,21 @@ def tunes_plain_fusions(flags: Flags, version: int | None) -> bool:
     if _looks_up_when_deterministic(version) and flags.get("xla_gpu_exclude_nondeterministic_ops") == "true":
         return False
     return flags.get("xla_gpu_experimental_enable_fusion_autotuner") != "false"
+
+
+def tunes_constant_fusions(flags: Flags, version: int | None) -> bool:
+    """Return whether XLA tunes a plain fusion that has no operands."""
+    if version is None:
+        # Unless the flags show a later release, it may be any, and a key too many does less harm.
+        return RELEASES[0].first_flag not in flags
+    return for_version(version).tunes_constant_fusions
+
+
+def tunes_triton_fusions(flags: Flags, version: int | None) -> bool:
+    """Return whether XLA tunes the fusions of kind `__triton`, instead of keeping its cost model's config."""
+    release = RELEASES[0] if version is None else for_version(version)
+    has_candidates = flags.get("xla_gpu_fusion_autotune_top_k_configs", "1") != "1"
+    return release.can_tune_triton_fusions and has_candidates and tunes_plain_fusions(flags, version)
 
 
 def flag_disabling_lookups(flags: Flags, version: int | None) -> str | None:

@@ -1,9 +1,11 @@
-"""Finds the instructions that XLA's autotuner looks up. The rules are the same in every known release."""
+"""Finds the instructions that XLA's autotuner looks up."""
 
 from typing import Any
 
 from tunecache.hlo.backend_config import config_fields
 from tunecache.hlo.model import Instruction, Module
+from tunecache.kinds.xla import releases
+from tunecache.kinds.xla.releases import Flags
 
 # XLA gives no op_name to most of the fusions that it makes itself. They are linked under this one.
 NO_OP_NAME = "(none)"
@@ -15,7 +17,6 @@ _CONVOLUTIONS = frozenset(
 # For each fusion kind, this field holds the config once one has been chosen.
 _CONFIG_FIELDS = {
     "__triton_gemm": "triton_gemm_config",
-    "__cudnn$fusion": "cudnn_fusion_config",
     "__custom_fusion": "custom_fusion_config",
 }
 
@@ -32,11 +33,8 @@ def kernels(module: Module) -> list[Instruction]:
     ]
 
 
-def is_tunable(kernel: Instruction, *, plain_fusions: bool = True) -> bool:
-    """Return whether XLA looks the kernel up, which it does if the kernel still needs a config.
-
-    `plain_fusions` says whether XLA's flags let it tune the fusions that are not `kCustom`.
-    """
+def is_tunable(kernel: Instruction, flags: Flags, version: int | None) -> bool:
+    """Return whether the release with this key version looks the kernel up when it has these flags."""
     config = _config(kernel)
     name = category(kernel)
     if _opcode(kernel) == "custom-call":
@@ -46,11 +44,19 @@ def is_tunable(kernel: Instruction, *, plain_fusions: bool = True) -> bool:
             )
             return "selected_algorithm" not in gemm
         return name in _CONVOLUTIONS and "algorithm" not in _subobject(config, "cudnn_conv_backend_config")
+    fusion = _subobject(config, "fusion_backend_config")
     if name in _CONFIG_FIELDS:
-        return _CONFIG_FIELDS[name] not in _subobject(config, "fusion_backend_config")
-    body = kernel.callee()
-    scatters = body and any(instruction.opcode == "scatter" for instruction in body.instructions)
-    return plain_fusions and kernel.attributes.get("kind") != "kCustom" and not scatters
+        return _CONFIG_FIELDS[name] not in fusion
+    if name == "__cudnn$fusion":
+        # A convolution's config holds its precision even before a plan has been chosen.
+        return "plan_id" not in _subobject(fusion, "cudnn_fusion_config")
+    if name == "__triton":
+        return _contains(kernel, "ragged-dot") or releases.tunes_triton_fusions(flags, version)
+    if kernel.attributes.get("kind") == "kCustom" or _contains(kernel, "scatter"):
+        return False
+    if not kernel.operands and not releases.tunes_constant_fusions(flags, version):
+        return False
+    return releases.tunes_plain_fusions(flags, version)
 
 
 def category(kernel: Instruction) -> str:
@@ -65,6 +71,11 @@ def category(kernel: Instruction) -> str:
 def _opcode(instruction: Instruction) -> str:
     """Return the opcode, taking `fusion-start`, a dump's name for an asynchronous fusion, as `fusion`."""
     return instruction.opcode.removesuffix("-start")
+
+
+def _contains(fusion: Instruction, opcode: str) -> bool:
+    body = fusion.callee()
+    return body is not None and any(instruction.opcode == opcode for instruction in body.instructions)
 
 
 def _config(kernel: Instruction) -> dict[str, Any]:

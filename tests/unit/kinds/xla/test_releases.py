@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -41,6 +42,16 @@ def test_release_is_identified_by_the_flags_in_its_dump(jax):
 def test_dump_with_a_flag_that_the_newest_release_lacks_is_not_identified():
     config = dumped_config(releases.RELEASES[0].jax)
     assert releases.release_of(releases.read_flags(f"{config} xla_gpu_flag_of_tomorrow: true")) is None
+
+
+@pytest.mark.parametrize("jax", ["0.12.1", "0.12.2"])
+def test_backends_and_codegen_version_equal_xlas(jax):
+    context = json.loads((FIXTURES / f"fingerprint-{jax}/context.json").read_text())
+    config = dumped_config(jax)
+    version = releases.release_of(releases.read_flags(config)).version
+    computed = backends.for_release(version, config, dnn="9.10.0", cuda_runtime="0.0.0")
+    assert computed.versions == context["backend_versions"]
+    assert computed.codegen_version == context["codegen_version"]
 
 
 def test_nothing_is_guessed_for_a_key_version_between_two_releases():
