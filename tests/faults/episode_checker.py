@@ -8,8 +8,8 @@ from itertools import pairwise
 
 from tests.faults.history import ANSWERED, UNKNOWN, UNSENT, Violation
 
-LATE_WRITE = "no write that began before a matching invalidation is stored after it"
-UNRELATED_WRITE = "a write is outdated only if a later bump or invalidation matches it"
+LATE_WRITE = "no write that began before a matching invalidation is stored while that stands"
+UNRELATED_WRITE = "a write is outdated only if a later bump or invalidation matches it and still stands"
 FOLLOWER = "a follower's copy equals a fresh export"
 CURSOR = "only a bump resets a follower"
 UNDO = "an undo restores exactly what was removed, and loses no write"
@@ -52,7 +52,10 @@ def _check_late_write(write, calls, removals):
         proof = {"read the epoch": epoch_read, f"wrote {key}, with the status {status}": write}
         if status == "outdated":
             if not any(
-                removal.start < write.end and removal.done_by > epoch_read.start for removal in matching
+                removal.start < write.end
+                and removal.done_by > epoch_read.start
+                and not _was_undone_before(write, removal, calls)
+                for removal in matching
             ):
                 yield Violation(UNRELATED_WRITE, None, proof)
             continue
@@ -61,13 +64,34 @@ def _check_late_write(write, calls, removals):
         if not later:
             continue
         removal = min(later, key=lambda call: call.done_by)
-        if status and removal.done_by < write.start:
+        if status and removal.done_by < write.start and not _may_be_undone_for(write, removal, calls):
             yield Violation(LATE_WRITE, None, proof | {"had matched it": removal})
             continue
         for read in calls:
             if removal.done_by < read.start and read.end < first_undo and result in read.seen:
                 yield Violation(LATE_WRITE, None, proof | {"matched it": removal, "still saw it": read})
                 break
+
+
+def _was_undone_before(write, removal, calls):
+    """Return whether an undo had certainly reversed the removal when the write began."""
+    # An undo reverses the last change, which could be any that got no response.
+    if any(call.kind in _REMOVALS and call.outcome == UNKNOWN for call in calls):
+        return False
+    return any(
+        call.kind == "undo" and call.details["change"] is removal and call.done_by < write.start
+        for call in calls
+    )
+
+
+def _may_be_undone_for(write, removal, calls):
+    return any(
+        call.kind == "undo"
+        and call.outcome != UNSENT
+        and call.done_by > removal.start
+        and call.start < write.end
+        for call in calls
+    )
 
 
 def _check_resets(calls):

@@ -119,18 +119,23 @@ class Episode:
                 self._recorder.conclude(last_call, "comparison", copy=copy, export=export)
                 return
 
-    def _undo(self, change):
+    def _undo(self, make_change):
+        epoch_read = self._until_answered(self._read_epoch)
         before = self._until_answered(self._export, "jsonl")
         version = self._version
-        self._until_answered(change)
+        change = self._until_answered(make_change)
         self._until_answered(self._write, _KEYS[::2])
+        self._until_answered(self._write, _KEYS[::3], epoch_read=epoch_read)
         self._compare_copy_with_export()
         self._look_up()  # This fills a replica's caches with winners that the undo displaces.
-        undo = self._until_answered(self._call, "undo", "undo", {"reason": "a mistake"}, lambda _: {})
+        undo = self._until_answered(
+            self._call, "undo", "undo", {"reason": "a mistake"}, lambda _: {}, details={"change": change}
+        )
         self._version = version
         lookup = self._until_answered(self._look_up)
         after = self._until_answered(self._export, "jsonl")
         self._recorder.conclude(after, "restoration", before=before, undo=undo, lookup=lookup, after=after)
+        self._until_answered(self._write, _KEYS[::3], epoch_read=epoch_read)
         self._compare_copy_with_export()
 
     # The calls

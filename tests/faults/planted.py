@@ -70,6 +70,10 @@ def write_from_before_a_bump_is_stored():
     later_invalidations.outdated_writes = none_outdated
 
 
+def undone_change_still_outdates_writes():
+    history.mark_undone = _returning(None)
+
+
 def removals_are_not_listed():
     changes.removed = _returning([])
 

@@ -3,6 +3,8 @@
 import json
 from datetime import UTC, datetime
 
+import pytest
+
 from tests.support.samples import H100, entry, fingerprint_entry, gemm, json_entry
 from tunecache.core.keys import Key
 
@@ -130,14 +132,34 @@ def test_what_cannot_be_undone_is_refused_with_the_reason(ns):
     ns.post("undo", 422, audit_id=2**40)
 
 
-def test_job_from_before_an_undone_change_stays_outdated_but_a_later_one_does_not(ns):
+@pytest.mark.parametrize(("route", "body"), [("bump", {}), ("invalidate", {"device": "gpu"})])
+def test_undone_change_no_longer_makes_a_write_outdated(ns, route, body):
     before = ns.write(entry("a"))["epoch"]
-    after = ns.post("bump")["epoch"]
+    after = ns.post(route, **body)["epoch"]
+    assert ns.statuses(entry("b"), since_epoch=before) == ["outdated"]
     ns.post("undo")
-    assert [ns.statuses(entry("b"), since_epoch=epoch) for epoch in (before, after)] == [
-        ["outdated"],
-        ["stored"],
-    ]
+    assert ns.statuses(entry("b"), since_epoch=before) == ["stored"]
+    assert ns.statuses(entry("c"), since_epoch=after) == ["stored"]
+    ns.post(route, **body)
+    assert ns.statuses(entry("d"), since_epoch=before) == ["outdated"]
+
+
+def test_change_that_stands_beside_an_undone_bump_still_makes_a_write_outdated(ns):
+    epoch = ns.write(entry("a"))["epoch"]
+    ns.post("invalidate", device="faulty", record_if_empty=True)
+    ns.post("bump")
+    ns.post("undo")
+    assert ns.statuses(entry("b"), entry("b", device="faulty"), since_epoch=epoch) == ["stored", "outdated"]
+
+
+def test_undone_bump_still_resets_a_cursor_and_ends_a_snapshot(ns):
+    ns.write(entry("a"))
+    cursor = ns.get("changes")["cursor"]
+    ns.post("snapshots", name="job")
+    ns.post("bump")
+    ns.post("undo")
+    assert ns.get("changes", cursor=cursor, removals=True)["reset"]
+    ns.get("changes", 410, snapshot="job")
 
 
 def test_undo_is_not_spent_if_a_repeated_invalidation_would_keep_everything_invalid(ns):

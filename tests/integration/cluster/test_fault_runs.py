@@ -49,6 +49,7 @@ def test_planted_bug_is_caught(bug, fault, rules):
     [
         ("late_write_is_stored", episode_checker.LATE_WRITE),
         ("late_write_is_always_refused", episode_checker.UNRELATED_WRITE),
+        ("undone_change_still_outdates_writes", episode_checker.UNRELATED_WRITE),
         ("removals_are_not_listed", episode_checker.FOLLOWER),
         ("next_variant_is_not_sent", episode_checker.FOLLOWER),
         ("any_change_resets_a_follower", episode_checker.CURSOR),

@@ -1,7 +1,7 @@
 """Finds the entries that an invalidation would have removed if they had been stored at the time.
 
-In doubt, a filter matches: its conditions on layers are ignored, and an entry that is known only by its
-digest matches any device and version.
+A change that has been undone does not count. In doubt, a filter matches: its conditions on layers are
+ignored, and an entry that is known only by its digest matches any device and version.
 """
 
 from collections.abc import Sequence
@@ -20,21 +20,20 @@ async def outdated_writes(
 ) -> list[bool]:
     """Return whether each entry of a write is outdated. `since_epoch` must not be the current epoch.
 
-    Conditions on time are ignored, because it is not known when a result was tuned. An invalidation counts
-    even if it has been undone.
+    Conditions on time are ignored, because it is not known when a result was tuned.
     """
-    start = await history.start_of_epoch(connection, namespace, since_epoch)
+    start = await history.start_of_epoch(connection, namespace, since_epoch, skip_undone=True)
     if start is None:
         return [True] * len(entries)
-    matching = await _matching_filters(connection, namespace, start, entries, skip_undone=False)
+    matching = await _matching_filters(connection, namespace, start, entries)
     return [any(groups) for groups in matching]
 
 
 async def still_invalid(
     connection: AsyncConnection, namespace: Namespace, sequence: int, entries: Sequence[Entry]
 ) -> list[bool]:
-    """Return whether an invalidation after `sequence`, which has not been undone, matches each entry."""
-    matching = await _matching_filters(connection, namespace, sequence, entries, skip_undone=True)
+    """Return whether an invalidation after `sequence` matches each entry."""
+    matching = await _matching_filters(connection, namespace, sequence, entries)
     return [
         any(_matches_time(entry_filter, entry) for entry_filter in chain(*groups))
         for entry, groups in zip(entries, matching, strict=True)
@@ -42,21 +41,14 @@ async def still_invalid(
 
 
 async def _matching_filters(
-    connection: AsyncConnection,
-    namespace: Namespace,
-    sequence: int,
-    entries: Sequence[Entry],
-    *,
-    skip_undone: bool,
+    connection: AsyncConnection, namespace: Namespace, sequence: int, entries: Sequence[Entry]
 ) -> list[tuple[list[EntryFilter], list[EntryFilter]]]:
     """Return the filters that match each entry, whatever its time: those with its digest, and the others."""
     shared_facets = list(map(facets.shared_by_similar_entries, entries))
     # Entries with the same shared facets match the same filters, so only one of them is compared.
     samples = dict(zip(shared_facets, entries, strict=True))
     wanted = {facets.of_digest(entry.digest) for entry in entries}.union(*samples)
-    by_facet = await history.filters_after(
-        connection, namespace, sequence, list(wanted), skip_undone=skip_undone
-    )
+    by_facet = await history.filters_after(connection, namespace, sequence, list(wanted))
 
     def matching(entry: Entry, facet: str) -> list[EntryFilter]:
         return [entry_filter for entry_filter in by_facet.get(facet, ()) if _matches(entry_filter, entry)]

@@ -113,7 +113,9 @@ def _filter_from_fields(fields: dict[str, Any]) -> EntryFilter:
     return EntryFilter(**fields | times)
 
 
-async def start_of_epoch(connection: AsyncConnection, namespace: Namespace, epoch: str) -> int | None:
+async def start_of_epoch(
+    connection: AsyncConnection, namespace: Namespace, epoch: str, *, skip_undone: bool = False
+) -> int | None:
     """Return the sequence number at which an ended epoch began.
 
     Return None if the epoch is unknown, or if any change since then counts as matching every entry.
@@ -126,13 +128,17 @@ async def start_of_epoch(connection: AsyncConnection, namespace: Namespace, epoc
         return None
     previous = await last_before(connection, namespace, end)
     start = previous.sequence if previous else 0
-    return start if await is_narrow_after(connection, namespace, start) else None
+    return start if await is_narrow_after(connection, namespace, start, skip_undone=skip_undone) else None
 
 
-async def is_narrow_after(connection: AsyncConnection, namespace: Namespace, sequence: int) -> bool:
+async def is_narrow_after(
+    connection: AsyncConnection, namespace: Namespace, sequence: int, *, skip_undone: bool = False
+) -> bool:
     """Return whether it is known exactly what each change after `sequence` matched and removed."""
     c = invalidations.c
     later = _changes(namespace, c.sequence > sequence).order_by(c.sequence)
+    if skip_undone:
+        later = later.where(~c.undone)
     oldest = await _first(connection, later)
     if oldest is None:
         return True
@@ -147,20 +153,15 @@ async def epoch_at(connection: AsyncConnection, namespace: Namespace, sequence: 
 
 
 async def filters_after(
-    connection: AsyncConnection,
-    namespace: Namespace,
-    sequence: int,
-    wanted_facets: Sequence[str],
-    *,
-    skip_undone: bool,
+    connection: AsyncConnection, namespace: Namespace, sequence: int, wanted_facets: Sequence[str]
 ) -> dict[str, list[EntryFilter]]:
-    """Return, for each facet, the distinct filters that were recorded under it after `sequence`."""
+    """Return, for each facet, the distinct filters of the changes after `sequence` that are not undone."""
     c = invalidation_facets.c
     stored_filter = select(invalidations.c.entry_filter).where(
-        invalidations.c.namespace_id == c.namespace_id, invalidations.c.sequence == c.sequence
+        invalidations.c.namespace_id == c.namespace_id,
+        invalidations.c.sequence == c.sequence,
+        ~invalidations.c.undone,
     )
-    if skip_undone:
-        stored_filter = stored_filter.where(~invalidations.c.undone)
     query = select(c.facet, stored_filter.scalar_subquery()).distinct()
     query = query.where(c.namespace_id == namespace.id, c.sequence > sequence)
     by_facet = defaultdict(list)
