@@ -69,7 +69,9 @@ def steps(
                 yield Step(pause=pause * random.uniform(0.5, 1))
                 pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
                 continue
-            if lookup["status"] == "miss":  # A read token can neither claim a key nor upload a result.
+            if lookup["status"] == "miss":  # The result could not be stored, so the key was not claimed.
+                if lookup.get("cannot_share") == "quota":
+                    log.warning("Not sharing a result: namespace %s has reached its quota.", api.namespace)
                 break
             claimed_digest = lookup["digest"]
             epoch = response["epoch"] or entries.create_namespace(api)

@@ -138,7 +138,7 @@ async def open_replica(settings: Settings) -> AsyncIterator[Replica]:
             invalidation=InvalidationService(database, coherence),
             undo=UndoService(database, coherence),
             conflicts=ConflictService(database, coherence, recorder),
-            claims=ClaimService(database, reads),
+            claims=ClaimService(database, reads, settings),
             changes=ChangeService(database, SharedPages(memory, redis)),
             snapshots=SnapshotService(database, settings.snapshot_seconds),
             exports=ExportService(database),

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.processes import wait_until
 from tests.support.samples import H100, entry, fingerprint_entry, gemm, json_entry, text_file
+from tests.support.server import Server, bearer
 from tunecache.core.keys import Key
 
 WRITTEN = {
@@ -17,8 +18,18 @@ WRITTEN = {
 EVERYTHING = set(WRITTEN)
 
 
+def look_up(ns, *entries, **options):
+    """Return the status of each entry's key, and why it cannot be shared."""
+    keys = [{name: value for name, value in key.items() if not name.startswith("result")} for key in entries]
+    results = ns.post("lookup", keys=keys, **options)["results"]
+    return [(result["status"], result.get("cannot_share")) for result in results]
+
+
 def outdated(ns, epoch, **options):
+    """Write every entry, and return the names of the outdated ones, which a lookup must have predicted."""
+    predicted = look_up(ns, *WRITTEN.values(), since_epoch=epoch, counted=False, **options)
     statuses = ns.statuses(*WRITTEN.values(), since_epoch=epoch, **options)
+    assert [reason == "outdated" for _, reason in predicted] == [status == "outdated" for status in statuses]
     names = {name for name, status in zip(WRITTEN, statuses, strict=True) if status == "outdated"}
     hits = {name for name, result in zip(WRITTEN, ns.results(*WRITTEN.values()), strict=True) if result}
     assert hits == EVERYTHING - names
@@ -100,7 +111,48 @@ def test_outdated_entry_leaves_no_trace_and_is_told_the_winner(ns):
     assert ns.get("stats")["writes"] == 2
 
 
-def test_callers_that_ask_for_nothing_new_get_the_first_releases_responses(ns):
+def test_outdated_caller_takes_no_claim_but_waits_for_that_of_another(ns):
+    epoch = ns.write(entry("stored", device=H100))["epoch"]
+    ns.post("invalidate", device="gpu", record_if_empty=True)
+    ns.write(entry("hit"))
+    assert look_up(ns, entry("taken"), claim_seconds=60) == [("claimed", None)]
+    keys = [entry("hit"), entry("taken"), entry("free"), entry("unaffected", device=H100)]
+    assert look_up(ns, *keys, since_epoch=epoch, claim_seconds=60) == [
+        ("hit", None),
+        ("pending", "outdated"),
+        ("miss", "outdated"),
+        ("claimed", None),
+    ]
+    assert look_up(ns, entry("taken"), since_epoch=epoch) == [("miss", "outdated")]
+    assert look_up(ns, entry("free"), claim_seconds=60) == [("claimed", None)]
+    ns.post("lookup", 422, keys=[], since_epoch="\0")
+
+
+def test_lookup_compares_a_key_without_a_version_under_that_of_the_namespace(ns):
+    epoch = ns.write()["epoch"]
+    ns.post("invalidate", version=ns.get()["version"], record_if_empty=True)
+    assert look_up(ns, entry("a", version=None), entry("a"), since_epoch=epoch) == [
+        ("miss", "outdated"),
+        ("miss", None),
+    ]
+
+
+def test_read_token_learns_whether_a_change_has_matched_its_own_results():
+    with Server(admin_token="secret") as server:
+        ns = server.namespace("default")
+        epoch = ns.get()["epoch"]
+        faulty, sound = server.new_token("read"), server.new_token("read")
+        ns.post("invalidate", writer=faulty["name"], record_if_empty=True)
+        body = {"keys": [{"digest": "d" * 43}], "since_epoch": epoch}
+        results = [
+            ns.request("POST", "lookup", json=body, headers=bearer(token)).json()["results"]
+            for token in (faulty, sound)
+        ]
+    miss = {"digest": "d" * 43, "status": "miss"}
+    assert results == [[miss | {"cannot_share": "outdated"}], [miss]]
+
+
+def test_write_without_since_epoch_has_no_count_of_outdated_entries(ns):
     written = ns.write(entry("a"))
     assert list(written["counts"]) == ["stored", "exists", "conflict", "replaced"]
     assert ns.post("invalidate", device="other")["epoch"] == written["epoch"]

@@ -5,6 +5,7 @@ import pytest
 from tests.support.machine import Machine, pretend_xla
 from tests.support.samples import entry, gemm
 from tests.support.server import Server, run
+from tunecache import Client, Key
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +28,32 @@ def test_full_namespace_refuses_new_keys_says_so_and_evicts_nothing(server, ns):
     ns.post("bump")
     ns.write(*map(entry, "def"))
     server.namespace("big").write(*map(entry, "abcdef"))
+
+
+def test_full_namespace_grants_no_claim_and_says_why(ns):
+    def claim(name, claim_id="mine", **options):
+        key = {"device": "gpu", "hlo": f"hlo {name}", "version": 45}
+        (result,) = ns.post("lookup", keys=[key], claim_seconds=60, claim_id=claim_id, **options)["results"]
+        return result["status"], result.get("cannot_share")
+
+    ns.write(entry("a"), entry("b"))
+    assert [claim("theirs", claim_id="other"), claim("own")] == [("claimed", None)] * 2
+    ns.write(entry("c"))
+    assert [claim("a"), claim("theirs"), claim("own"), claim("new"), claim("new", claim_id="other")] == [
+        ("hit", None),
+        ("pending", "quota"),
+        *[("miss", "quota")] * 3,
+    ]
+    assert claim("new", since_epoch="unknown") == ("miss", "outdated")
+    assert "cannot_share" not in ns.post("lookup", keys=[{"digest": "d" * 43}])["results"][0]
+
+
+def test_get_or_tune_in_a_full_namespace_tunes_at_once_and_warns(server, ns, caplog):
+    ns.write(*map(entry, "abc"))
+    with Client(server.url, token=server.token, namespace=ns.name) as client:
+        assert client.get_or_tune(Key("gpu", "new", 45), lambda: gemm(2)) == gemm(2)
+    assert "has reached its quota" in caplog.text
+    assert server.metric("refused_total", namespace=ns.name) == 0
 
 
 def test_concurrent_writers_cannot_overrun_a_quota(ns):

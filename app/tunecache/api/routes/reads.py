@@ -8,6 +8,7 @@ from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
+from pydantic_core import to_json
 
 from tunecache.api import problems, request_body, responses
 from tunecache.api.auth import Reader
@@ -16,8 +17,9 @@ from tunecache.api.schemas import AsOf, Body, KeyIn, TimedResultOut, as_of
 from tunecache.core.errors import NotFoundError, check_each
 from tunecache.core.keys import KeyOrDigest, are_digests, check_digest
 from tunecache.core.limits import Limits
-from tunecache.core.validation import check_labels, check_name
+from tunecache.core.validation import check_labels, check_name, check_text
 from tunecache.core.work import current_work
+from tunecache.service.entries.claims import CannotShare, MissingKeys
 from tunecache.service.statistics.recorder import TrafficSource
 
 router = APIRouter(tags=["entries"])
@@ -39,7 +41,15 @@ class LookupIn(Body):
         description="The id of your claims, which you need to renew or release them. The default is a "
         "new id.",
     )
-    labels: dict[str, str] = Field({}, description="The labels to count this lookup under in the statistics.")
+    since_epoch: str | None = Field(
+        None,
+        description="The `since_epoch` that you would write with. A missing key has `cannot_share` if such "
+        "a write would be outdated.",
+    )
+    labels: dict[str, str] = Field(
+        {},
+        description="The labels to count this lookup under in the statistics, and that you would write with.",
+    )
     warm: bool = Field(
         False, description="Leave this lookup out of the hit rate. Set it for a job that warms the cache."
     )
@@ -54,7 +64,12 @@ class LookupResult(TimedResultOut):
     digest: str
     status: Literal["hit", "miss", "claimed", "pending"] = Field(
         description="With `claim_seconds`, a missing key is either `claimed` by you, or `pending` "
-        "because another caller has claimed it."
+        "because another caller has claimed it. It is a `miss` if nobody has, and you cannot share it."
+    )
+    cannot_share: CannotShare | None = Field(
+        None,
+        description="Why your result for a missing key would be refused. `outdated` needs `since_epoch`, "
+        "and `quota` needs `claim_seconds`. You get no claim on such a key.",
     )
 
 
@@ -88,6 +103,7 @@ class EntryOut(WrittenResult):
 
 
 _NO_OPTIONS = LookupIn(keys=[])
+_PLAIN_MISSES = MissingKeys()
 
 
 def _fast_parse_digests(limits: Limits, body: bytes) -> tuple[LookupIn, list[KeyOrDigest]] | None:
@@ -102,6 +118,21 @@ def _fast_parse_digests(limits: Limits, body: bytes) -> tuple[LookupIn, list[Key
         return None
     limits.check_count(len(digests))
     return _NO_OPTIONS, digests
+
+
+def _render_plain_miss(digest: str) -> bytes:
+    return b'{"digest":"%b","status":"miss"}' % digest.encode()
+
+
+def _render_miss(missing: MissingKeys, digest: str) -> bytes:
+    fields = {"digest": digest, "status": "miss"}
+    if digest in missing.claimed:
+        fields["status"] = "claimed"
+    elif digest in missing.pending:
+        fields["status"] = "pending"
+    if digest in missing.cannot_share:
+        fields["cannot_share"] = missing.cannot_share[digest]
+    return to_json(fields)
 
 
 @router.post(
@@ -122,28 +153,26 @@ async def lookup(
     body, keys = await request_body.read_json(
         request, limits, LookupIn, convert, partial(_fast_parse_digests, limits)
     )
-    source = TrafficSource(namespace_name, tuple(check_labels(body.labels).items()), caller.name)
-    miss_status = b"miss"
-    pending: set[str] = set()
+    labels = check_labels(body.labels)
+    outcome = await replica.reads.lookup(namespace_name, keys)
+    missing = _PLAIN_MISSES
+    if body.since_epoch is not None:
+        since_epoch = check_text("since_epoch", body.since_epoch)
+        outdated = await replica.claims.find_outdated(keys, outcome, since_epoch, caller.name, labels)
+        missing = MissingKeys(cannot_share=outdated)
     claim_fields = {}
     # A caller that cannot write gets no claims, because the others would wait for results that never come.
-    if body.claim_seconds is None or not caller.has("write"):
-        outcome = await replica.reads.lookup(namespace_name, keys)
-    else:
+    if body.claim_seconds is not None and caller.has("write"):
         holder = check_name("claim_id", body.claim_id or secrets.token_hex(16))
         claim_fields["claim_id"] = holder
-        outcome, claimed = await replica.claims.lookup(namespace_name, keys, holder, body.claim_seconds)
-        miss_status = b"claimed"
-        pending = set(outcome.digests) - outcome.hits.keys() - claimed
-    if body.counted:
-        replica.recorder.lookup(source, keys, outcome, warm=body.warm, pending=pending)
-
-    def render_miss(digest: str) -> bytes:
-        return b'{"digest":"%b","status":"%b"}' % (
-            digest.encode(),
-            b"pending" if digest in pending else miss_status,
+        outcome, missing = await replica.claims.claim(
+            namespace_name, keys, outcome, missing.cannot_share, holder=holder, seconds=body.claim_seconds
         )
+    if body.counted:
+        source = TrafficSource(namespace_name, tuple(labels.items()), caller.name)
+        replica.recorder.lookup(source, keys, outcome, warm=body.warm, pending=missing.pending)
 
+    render_miss = _render_plain_miss if missing is _PLAIN_MISSES else partial(_render_miss, missing)
     if list(outcome.hits) == outcome.digests:
         rendered = list(map(attrgetter("json"), outcome.hits.values()))
     else:

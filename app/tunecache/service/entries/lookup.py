@@ -15,3 +15,7 @@ class Lookup:
     digests: list[str]
     hits: dict[str, CachedEntry] = field(default_factory=dict)
     tiers: dict[str, Tier] = field(default_factory=dict)  # A hit that is not listed came from memory.
+
+    @property
+    def missing(self) -> set[str]:
+        return set(self.digests) - self.hits.keys()

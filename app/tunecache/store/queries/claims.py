@@ -37,6 +37,16 @@ async def take(
     return taken
 
 
+async def held_by_others(
+    connection: AsyncConnection, scope: str, digests: Sequence[str], holder: str, now: datetime
+) -> set[str]:
+    c = claims.c
+    query = select(c.digest).where(
+        c.scope == scope, one_of(connection, c.digest, digests), c.holder != holder, c.expires_at > now
+    )
+    return set((await connection.execute(query)).scalars())
+
+
 async def release(connection: AsyncConnection, scope: str, digests: Sequence[str], holder: str) -> int:
     held = _held(connection, scope, digests, holder)
     await connection.execute(select(claims.c.digest).where(*held).order_by(claims.c.digest).with_for_update())
