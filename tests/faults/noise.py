@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
 
+from tests.support.jobs import counts_of, kernel
 from tests.support.samples import entry, gemm
 
 MIB = 1 << 20
@@ -229,16 +230,15 @@ def unknown_fields(neighbour):
 
 
 @_noise
-def usage_reports(neighbour):
-    """usage reports of 1,000 misses, 50 at first"""
+def job_reports(neighbour):
+    """job reports of 1,000 misses, 50 at first"""
     neighbour.store(NAMESPACE, [entry("a")], 1)
 
     def report():
         number = next(neighbour.numbers)
-        missed = [_key(f"hlo {number} {index}") for index in range(neighbour.scaled(1000))]
-        counts = [{"device": "gpu", "version": 45, "misses": len(missed)}]
-        body = {"id": f"report-{number}", "counts": counts, "missed": missed}
-        neighbour.call("POST", f"{NAMESPACE}/usage", body, token=neighbour.reader)
+        missed = [kernel(entry(f"{number} {index}"), "tuned") for index in range(neighbour.scaled(1000))]
+        body = {"rank_id": f"rank-{number}", "number": 1, "counts": counts_of(missed), "kernels": missed}
+        neighbour.call("POST", f"{NAMESPACE}/jobs", body, token=neighbour.reader)
 
     yield
     for _ in range(50):
@@ -295,7 +295,7 @@ NOISES = (
     unread_lookups,
     large_exports,
     unknown_fields,
-    usage_reports,
+    job_reports,
     long_keys_to_index,
     many_namespaces,
     long_misses,

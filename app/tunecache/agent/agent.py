@@ -36,7 +36,6 @@ from tunecache.agent.workspace import XlaActivity
 from tunecache.agent.xla_cache import XlaCache
 from tunecache.client.connection import setting
 from tunecache.core.defaults import DEFAULT_NAMESPACE, DEFAULT_URL
-from tunecache.core.errors import TunecacheError, UnavailableError
 from tunecache.core.validation import check_name, shortened
 from tunecache.plugins.job_config import JobConfig
 
@@ -320,18 +319,6 @@ class Agent:
         if include_xla:
             report = self.xla_activity.usage.take_report(hits_known=xla_hits_known, list_missed=list_missed)
             self._unsent_reports.append(report)
-        labels = environment.with_labels(self.job.labels, {"frozen": "failed" if self.frozen_misses else ""})
-        while self._unsent_reports:
-            try:
-                usage_reports.send(
-                    self.remote.api, self._unsent_reports[0], labels=labels, warm=self.config.warm
-                )
-            except UnavailableError:
-                self._has_timed_out = self._is_finished
-                return
-            except TunecacheError:
-                pass  # Statistics are not worth a warning, and a refused report would be refused again.
-            del self._unsent_reports[0]
 
     @contextmanager
     def _reporting_errors(self) -> Iterator[None]:

@@ -20,7 +20,6 @@ CLASS_OF_ROUTE: dict[str, WorkClass] = {
     "release": "builds",
     "list_changes": "builds",
     "pin_snapshot": "builds",
-    "report_usage": "builds",
     "report_job": "builds",
     "get_namespace": "builds",
     "get_limits": "builds",

@@ -35,9 +35,9 @@ _PROJECTS = ("llm-pretrain", "vision", "ranking", "speech")
 _KERNELS_PER_JOB = 20
 # Each past job has its age in minutes, and the number of minutes of traffic that it stands for.
 _PAST_JOBS = [*((age, 5) for age in range(1440, 60, -5)), *((age, 1) for age in range(60, 0, -1))]
-_JOB_SECONDS = 2
-_JOBS_BETWEEN_BUMPS = 600
-_FIRST_BUMP = 30
+_JOB_SECONDS = 10
+_JOBS_BETWEEN_BUMPS = 120
+_FIRST_BUMP = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +49,7 @@ class _Job:
     shares: bool  # Other jobs have read tokens, so their misses stay on the list of misses.
     is_frozen: bool = False
     group: str | None = None
+    age_seconds: float = 0  # The job looked its keys up this long ago.
 
 
 def _key(machine: _Machine, rows: int, inner: int, columns: int) -> Key:
@@ -79,35 +80,21 @@ class SyntheticTraffic:
 
     def make_history(self) -> None:
         """Warm the cache, and report a day of jobs that ran before now."""
+        known = {}
         for machine in _WARMED:
             keys = [_key(machine, *shape) for shape in self._shapes]
             self._api.lookup({"keys": list(map(entries.key_fields, keys)), "warm": True})
             self._write(keys, {"project": "nightly-warm", "synthetic": "true"})
+            known[machine] = self._look_up(keys)
         for age, minutes in _PAST_JOBS:
-            # The hit rate drops for a few hours, as if people were trying new shapes.
-            usual = 6 + 48 * math.exp(-(((age - 600) / 70) ** 2))
-            missed = round(self._random.uniform(0.5, 1.5) * usual * minutes)
             (machine,) = self._random.choices(list(_WARMED), list(_WARMED.values()))
-            tuned = [self._new_key(machine) for _ in range(missed)]
-            counts: dict[str, object] = {
-                "kind": tuned[0].kind,
-                "device": machine[0],
-                "version": machine[1],
-                "misses": missed,
-            }
-            hits = self._random.randint(300, 450) * minutes
-            if machine == _TRITON:
-                counts |= {"timed_hits": hits, "saved_seconds": round(hits * self._random.uniform(1, 4))}
-                counts["tuned"] = {key.digest: self._tuning_seconds(key) for key in tuned}
-            self._api.report_usage(
-                {
-                    "id": f"job-{next(self._job_numbers)}",
-                    "counts": [{**counts, "hits": hits}],
-                    "missed": list(map(entries.key_fields, tuned)),
-                    "age_seconds": age * 60,
-                    "labels": self._labels(),
-                }
-            )
+            hits = self._random.sample(list(known[machine].items()), self._random.randint(16, 20) * minutes)
+            # The hit rate drops for a few hours, as if people were trying new shapes.
+            miss_rate = 0.016 + 0.13 * math.exp(-(((age - 600) / 70) ** 2))
+            missed = [self._new_key(machine) for _ in hits if self._random.random() < miss_rate]
+            lookups = dict(hits) | self._look_up(missed)
+            job = _Job(list(lookups), self._labels(), shares=False, age_seconds=age * 60)
+            self._report(job, [self._kernel(job, key, lookup) for key, lookup in lookups.items()])
         usual_machines: list[_Machine] = [(_H100, 45), _TRITON]
         for machine in [*_MACHINES, *usual_machines * 10]:
             self._run(self._job(machine))
@@ -136,9 +123,13 @@ class SyntheticTraffic:
     def _new_key(self, machine: _Machine) -> Key:
         return _key(machine, 8 * self._random.randint(1, 500), 128 * self._random.randint(1, 64), 4096)
 
+    def _look_up(self, keys: list[Key]) -> dict[Key, LookupResultJson]:
+        """Look keys up without counting them, since the job's report does that."""
+        response = self._api.lookup({"keys": list(map(entries.key_fields, keys)), "counted": False})
+        return dict(zip(keys, response["results"], strict=True))
+
     def _run(self, job: _Job) -> None:
-        response = self._api.lookup({"keys": list(map(entries.key_fields, job.keys)), "labels": job.labels})
-        lookups = dict(zip(job.keys, response["results"], strict=True))
+        lookups = self._look_up(job.keys)
         tuned = [key for key, lookup in lookups.items() if lookup["status"] == "miss"]
         if job.shares:
             if self._random.random() < 0.3:
@@ -152,6 +143,7 @@ class SyntheticTraffic:
             "digest": key.digest,
             "kernel_id": hashlib.sha256(key.hlo.encode()).hexdigest()[:16],
             "name": summarize_hlo(key.hlo),
+            "age_seconds": job.age_seconds,
         }
         if lookup["status"] == "hit":
             config = registry.config_text(key.kind, Result(lookup["result"], None))
@@ -188,7 +180,7 @@ class SyntheticTraffic:
                 "rank_id": f"job-{next(self._job_numbers)}",
                 "group": job.group,
                 "number": 1,
-                "age_seconds": self._random.uniform(60, 1800),
+                "age_seconds": job.age_seconds + self._random.uniform(60, 1800),
                 "ended": True,
                 "exit_status": 1 if job.is_frozen else 0,
                 "description": description,

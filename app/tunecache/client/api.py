@@ -203,9 +203,6 @@ class ApiClient:
     def list_misses(self, query: Fields) -> schemas.MissesOut:
         return self._get(self._path("misses"), query, slow=True, expect="namespace_exists")
 
-    def report_usage(self, body: Fields | Batch) -> schemas.UsageOut:
-        return self._post(self._path("usage"), body, expect="id")
-
     # Jobs
 
     def report_job(self, body: Fields) -> schemas.JobReportOut:

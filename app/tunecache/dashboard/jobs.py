@@ -18,7 +18,7 @@ from tunecache.dashboard.rendering import PageRoute, render
 from tunecache.kinds import registry
 from tunecache.service.explain.explanations import ExplainRequest
 from tunecache.service.jobs.comparison import compare
-from tunecache.service.jobs.reports import key_of
+from tunecache.service.jobs.kernels import key_of
 from tunecache.service.replica import Replica
 
 router = APIRouter(route_class=PageRoute)

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from tunecache.core.errors import UnavailableError
 from tunecache.core.work import Work, current_work
 
+_PAUSE_FACTOR = 9
 _MAX_PAUSE_SECONDS = 15
 _STEP_SECONDS = 0.5
 
@@ -17,9 +18,7 @@ log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
-async def repeating(
-    step: Callable[[], Awaitable[bool | None]], seconds: float, *, pause_factor: float = 9
-) -> AsyncIterator[None]:
+async def repeating(step: Callable[[], Awaitable[bool | None]], seconds: float) -> AsyncIterator[None]:
     """Run `step` every `seconds` until the block exits, or sooner if it returns True for more work.
 
     Pausing nine times as long as a step took limits the work to a tenth of the time.
@@ -32,7 +31,7 @@ async def repeating(
             started = time.monotonic()
             try:
                 has_more = await step()
-                pause = min(pause_factor * (time.monotonic() - started), _MAX_PAUSE_SECONDS)
+                pause = min(_PAUSE_FACTOR * (time.monotonic() - started), _MAX_PAUSE_SECONDS)
             except Exception as error:
                 if not isinstance(error, UnavailableError):  # Lease renewal already logs an outage.
                     log.exception("A background task failed, and will be retried.")

@@ -29,14 +29,13 @@ from tunecache.service.explain.links import LinkService
 from tunecache.service.health import HealthService
 from tunecache.service.jobs.records import JobService
 from tunecache.service.jobs.reports import JobReportService
-from tunecache.service.jobs.retention import purge_jobs
+from tunecache.service.jobs.retention import purge_counted_ranks, purge_jobs
 from tunecache.service.periodic import repeating
 from tunecache.service.settings import Settings
 from tunecache.service.statistics.metrics import MetricsService
 from tunecache.service.statistics.misses import MissService
 from tunecache.service.statistics.query import StatsService
 from tunecache.service.statistics.recorder import StatsRecorder
-from tunecache.service.statistics.usage import UsageService
 from tunecache.service.sync.changes import ChangeService
 from tunecache.service.sync.exports import ExportService
 from tunecache.service.sync.shared_pages import SharedPages
@@ -84,7 +83,6 @@ class Replica:
     recorder: StatsRecorder
     statistics: StatsService
     misses: MissService
-    usage: UsageService
     metrics: MetricsService
 
     # jobs/
@@ -111,8 +109,12 @@ async def open_replica(settings: Settings) -> AsyncIterator[Replica]:
         recorder = StatsRecorder(database)
         stack.push_async_callback(_save_if_possible, recorder)
         await stack.enter_async_context(repeating(recorder.save_traffic, _SAVE_SECONDS))
-        await stack.enter_async_context(repeating(recorder.count_reports, _SAVE_SECONDS, pause_factor=3))
-        for task in (retention.purge_entries, retention.purge_records, indexer.index_batch):
+        for task in (
+            retention.purge_entries,
+            retention.purge_records,
+            purge_counted_ranks,
+            indexer.index_batch,
+        ):
             await stack.enter_async_context(repeating(partial(task, database), _MAINTENANCE_SECONDS))
         last_use = LastUseRecorder(database)
         for step in (last_use.save, partial(purge_jobs, database, settings)):
@@ -145,9 +147,8 @@ async def open_replica(settings: Settings) -> AsyncIterator[Replica]:
             recorder=recorder,
             statistics=StatsService(database),
             misses=MissService(database),
-            usage=UsageService(database),
             metrics=MetricsService(database, recorder),
-            job_reports=JobReportService(database, settings),
+            job_reports=JobReportService(database, recorder, settings),
             jobs=JobService(database, settings.job_lost_seconds),
             explanations=ExplainService(database),
             families=FamilyService(database),

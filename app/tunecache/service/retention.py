@@ -1,12 +1,12 @@
 """Deletes expired data, in batches small enough not to block requests. It never deletes a valid entry."""
 
 import logging
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from tunecache.core.namespaces import HISTORY_KEPT_FOR
 from tunecache.service.namespaces import require_namespace
 from tunecache.service.periodic import in_turns
-from tunecache.service.statistics import misses, rollups, usage
+from tunecache.service.statistics import misses, rollups
 from tunecache.service.sync import snapshots
 from tunecache.store import tables
 from tunecache.store.bulk import delete_batch
@@ -41,7 +41,7 @@ async def purge_records(database: Database) -> bool:
     now = datetime.now(UTC)
     cutoffs = retention.Cutoffs(
         now,
-        usage_reports=now - usage.KEPT_FOR,
+        statistics_bookkeeping=now - timedelta(seconds=rollups.KEPT_SECONDS[rollups.HOUR]),
         misses=now - misses.KEPT_FOR,
         snapshots=now - snapshots.REMEMBERED_AFTER_EXPIRY,
         statistics={

@@ -317,24 +317,6 @@ claims = Table(
     Column("expires_at", UtcTime, nullable=False, index=True),
 )
 
-usage_reports = Table(
-    "usage_reports",
-    metadata,
-    Column("namespace", Text, primary_key=True),
-    Column("id", Text, primary_key=True),
-    Column("warm", Boolean, nullable=False),
-    Column("hits_known", Boolean, nullable=False),
-    Column("counts", _Json, nullable=False),
-    Column("reporter", Text, nullable=False),
-    Column("labels", _Json, nullable=False),
-    Column("created_at", UtcTime, nullable=False, index=True),
-    Column("missed", _Json),
-    Column("began_at", UtcTime),
-    Column("counted_at", UtcTime),  # Once a report is counted, only its id is needed, to detect a retry.
-    Column("bytes", Integer),
-    Index("ix_usage_reports_uncounted", "created_at", **_partial_index("counted_at IS NULL")),
-)
-
 # Each row holds the counters for the `seconds` that follow the Unix time `start`, or for all time if both are
 # 0. A row is either for one `value` of a `label`, or has no label and is for a kind, device and version.
 statistics = Table(
@@ -450,6 +432,21 @@ job_ranks = Table(
     Column("bytes", BigInteger, nullable=False),
     Column("misses", BigInteger, nullable=False),
     Column("kernels", LargeBinary),  # This is compressed JSON. A row for each kernel would be far larger.
+)
+
+# Holds the totals of each rank that the statistics include. A row stays if the job's record is deleted or
+# refused, so that the rank's next report is not counted in full again.
+counted_ranks = Table(
+    "counted_ranks",
+    metadata,
+    *_key_columns("job_id", "rank_id"),
+    Column("reporter", _Bytewise, nullable=False),
+    Column("updated_at", UtcTime, nullable=False),
+    Column("hits", BigInteger, nullable=False),
+    Column("misses", BigInteger, nullable=False),
+    Column("timed_hits", BigInteger, nullable=False),
+    Column("saved_milliseconds", BigInteger, nullable=False),
+    Index("ix_counted_ranks_reporter", "reporter", "updated_at"),
 )
 
 # Indexes the jobs by their labels, devices and status. See service/jobs/facets.py.

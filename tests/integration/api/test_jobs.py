@@ -3,6 +3,7 @@
 import time
 
 from tests.support.follower import follow
+from tests.support.jobs import kernel, report_job
 from tests.support.processes import wait_until
 from tests.support.samples import H100, entry, fingerprint_entry, gemm
 from tests.support.server import Server
@@ -111,6 +112,6 @@ def test_odd_text_in_a_jobs_request_is_refused(ns):
     ns.post("snapshots", 422, name="")
     ns.post("lookup", 422, keys=[], claim_seconds=1, claim_id="\0")
     ns.post("release", 422, claim_id="a", digests=["\0"])
-    ns.post("usage", 422, id="a", counts=[{"device": "\0"}])
+    report_job(ns, status=422, kernels=[kernel(entry("a"), device="\0")])
     for name in ("snapshot", "toolchain", "device", "cursor"):
         ns.get("changes", 422, **{name: "\0"})

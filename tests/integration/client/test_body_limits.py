@@ -107,8 +107,8 @@ def test_calls_are_split_when_the_limits_of_the_server_were_lowered(ns):
             assert client.get_or_tune(*large_keys(1, 2000), lambda: gemm(2)) == gemm(2)
 
 
-def test_usage_report_that_a_gateway_refuses_is_sent_again_with_its_counts_whole(ns, tmp_path):
-    with faulty_proxy(ns.server, once("/usage", 413, 413)) as url:
+def test_job_report_that_a_gateway_refuses_is_sent_again_with_its_counts_whole(ns, tmp_path):
+    with faulty_proxy(ns.server, once("/jobs", 413)) as url:
         completed = Machine(ns, tmp_path).run("--url", url, "--", *pretend_xla())
     assert not completed.warnings
     wait_until(lambda: ns.get("stats")["misses"] == 58, "the report to be counted")

@@ -2,6 +2,7 @@
 
 import re
 
+from tests.support.jobs import kernel, report_job, report_kernels
 from tests.support.processes import wait_until
 from tests.support.samples import H100, entry, fingerprint_entry
 from tests.support.server import Server
@@ -44,15 +45,12 @@ def run_workload(first, second, redis):
     b.results(key("c"), {"digest": digests[2]}, {"digest": "a" * 43})
     a.get(f"entries/{'b' * 43}", 404)
 
-    report = {
-        "id": "job",
-        "counts": [{"device": H100, "version": 60, "hits": 10, "misses": 3}],
-        "missed": [key("d", version=60), key("fresh", version=60)],
-        "labels": {"team": "y"},
-    }
+    kernels = [kernel(key(number, version=60)) for number in range(10)]
+    kernels += [kernel(key(name, version=60), "tuned") for name in ("d", "fresh")]
+    kernels.append(kernel(key("unreachable", version=60), "tuned", in_outage=True))
     for ns in (a, b):
-        ns.post("usage", **report)
-    a.post("usage", id="warming", warm=True, counts=[{"hits": 6, "misses": 100}])
+        report_kernels(ns, kernels, rank_id="rank", labels={"team": "y"})
+    report_job(a, options=["warm"], counts={"hits": 6, "misses": 100})
     b.post("lookup", keys=[key("a"), key("cold")], warm=True)
     a.export()
     b.get("changes")
@@ -81,7 +79,7 @@ def check(server):
         ("hlo new", 3, "new_hlo"),
         ("hlo c", 2, "invalidated"),
     ]
-    assert sum(miss["count"] for miss in missed) == 14  # The job listed only two of its three misses.
+    assert sum(miss["count"] for miss in missed) == 14  # One of the job's three misses was in an outage.
 
     from_cli = ns.cli_json("stats")
     assert {name: from_cli[name] for name in TOTALS} | from_cli["reasons"] == TOTALS | REASONS

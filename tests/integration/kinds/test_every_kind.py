@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from tests.support.jobs import kernel, report_kernels
 from tests.support.samples import JSON_KINDS, entry, json_entry
 
 every_kind = pytest.mark.parametrize("kind", JSON_KINDS)
@@ -24,10 +25,11 @@ def test_stats_the_overview_and_metrics_give_each_kind_the_same_hit_rate(ns):
     ns.results(entry("a"), entry("a"), entry("a"), entry("new"))
     assert "KIND" not in ns.cli("stats").stdout
     ns.results(json_entry("triton", "a"), json_entry("triton", "new"), json_entry("helion", "new"))
-    target = {"device": "NVIDIA H100", "version": "3.9.0"}
-    counts = [{"kind": "triton", **target, "hits": 8}, {"kind": "inductor", **target, "hits": 3, "misses": 2}]
+    hits = {"triton": 8, "inductor": 3}
+    kernels = [kernel(json_entry(kind, number)) for kind, count in hits.items() for number in range(count)]
+    kernels += [kernel(json_entry("inductor", name), "tuned") for name in ("new", "newer")]
     for _ in range(2):
-        ns.post("usage", id="job", counts=counts, missed=[key_of(json_entry("inductor", "new"))])
+        report_kernels(ns, kernels, rank_id="rank")
     expected = {
         "triton": ("90.0%", "9", "1"),
         "inductor": ("60.0%", "3", "2"),

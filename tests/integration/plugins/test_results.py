@@ -36,7 +36,7 @@ def test_500_misses_cost_no_request_while_the_copy_is_current(ns):
     steps = ("set:_CURRENT_SECONDS:600", "set:_FRESH_SECONDS:600", "set:_REPORT_SECONDS:600")
     with recording_proxy(ns) as (url, requests):
         assert run_standalone(ns, *steps, "get-many:500", url=url) == (["None"] * 500, [])
-    assert [route for route in requests if route not in ("jobs", "usage")] == ["lookup", "changes"]
+    assert [route for route in requests if route != "jobs"] == ["lookup", "changes"]
 
 
 def test_500_kernels_cost_one_request_and_count_as_500_hits(ns):
@@ -48,7 +48,7 @@ def test_500_kernels_cost_one_request_and_count_as_500_hits(ns):
         )
     assert (results, warnings) == ([str(number + 1) for number in range(500)], [])
     # The lookup has no keys, and learns the epoch. The job's record is sent by another thread.
-    assert [route for route in requests if route != "jobs"] == ["lookup", "changes", "usage"]
+    assert [route for route in requests if route != "jobs"] == ["lookup", "changes"]
     assert (counts(ns), ns.get("stats")["pulled"]) == ({"inductor": (500, 0)}, 500)
 
 

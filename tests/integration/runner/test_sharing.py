@@ -31,7 +31,7 @@ def test_what_one_machine_tunes_another_reuses_and_never_uploads(ns, machine, ot
         second = other_machine.run("--url", url, *pretend_xla(fixture))
     assert second.lines == [f"tunecache: {count} reused, 0 tuned"]
     assert second.found.keys() == cache_files(fixture / "dir").keys()
-    assert {path.partition("?")[0].rpartition("/")[2] for path in requests} == {"changes", "usage", "jobs"}
+    assert {path.partition("?")[0].rpartition("/")[2] for path in requests} == {"changes", "jobs"}
     assert usage(ns) == (count, 0, 1.0, count)
 
 

@@ -168,8 +168,8 @@ def test_read_token_cannot_fill_the_database_or_crowd_out_labels(small):
 
     ns.post("lookup", keys=[key_of(entry("a"))], labels={"team": "vision"})
     assert "vision" in json.dumps(ns.get("stats", group_by="label:team"))
-    report = {"id": "job", "counts": [{"hits": 2**31 - 1}]}
-    assert "at most 1,000,000" in ns.request("POST", "usage", 422, json=report, headers=headers).text
+    report = {"rank_id": "rank", "number": 1, "counts": {"hits": 2**31 - 1}}
+    assert "at most 1,000,000" in ns.request("POST", "jobs", 422, json=report, headers=headers).text
 
 
 def test_indexer_takes_long_keys_in_steps_and_reaches_the_last(small):

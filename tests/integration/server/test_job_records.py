@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.support.jobs import job_ids, kernel, report_job
+from tests.support.jobs import job_ids, kernel, report_job, report_kernels
 from tests.support.processes import wait_until
 from tests.support.samples import H100, H100_FINGERPRINT, entry, gemm
 from tests.support.server import Server
@@ -144,8 +144,9 @@ def test_read_token_displaces_only_its_own_jobs(limited):
     listed = job_ids(ns)
     assert listed[-1] == kept and listed[:-1] == own[::-1][: len(listed) - 1] and 2 <= len(listed) - 1 <= 6
     # One job cannot outgrow the limit through its ranks either.
-    statuses = [report_job(ns, token=reader, group="one", kernels=large(), status=None) for _ in range(8)]
+    statuses = [report_kernels(ns, large(), token=reader, group="one", status=None) for _ in range(8)]
     assert statuses[0] and statuses[-1] is None
+    assert ns.get("stats")["hits"] == 8 * 35  # The reports whose records were refused are counted too.
 
 
 def test_record_keeps_a_bounded_number_of_kernels(embedded):

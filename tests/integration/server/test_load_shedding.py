@@ -78,7 +78,7 @@ def test_bodies_that_would_expand_are_refused_under_a_memory_cap():
         ("import", b"\x08\x03" + nested),
         ("entries", gzip.compress(b"[" * 20 * deep)),
         ("entries", gzip.compress(b'{"entries": [' + b"{}," * 5 * deep)),
-        ("usage", gzip.compress(b'{"id": "' + b"a" * 20 * deep + b'"}')),
+        ("jobs", gzip.compress(b'{"rank_id": "' + b"a" * 20 * deep + b'"}')),
     ]
     with Server() as server:
         resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (1024 * MIB, 1024 * MIB))

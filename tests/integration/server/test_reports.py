@@ -2,12 +2,11 @@
 
 import json
 import re
-import uuid
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.support.jobs import kernel
+from tests.support.jobs import kernel, report_job, report_kernels
 from tests.support.samples import CLASSIC, H100, H100_FINGERPRINT, entry, fingerprint_entry, gemm, json_entry
 from tests.support.server import Server, bearer
 from tunecache import Client, Key
@@ -30,11 +29,8 @@ def kernels_on(text):
 
 
 def report_misses(ns, *entries, age_seconds=0, seconds=None, labels=()):
-    counts = [{"device": "gpu", "version": 45, "misses": len(entries)}]
-    if seconds:
-        counts[0]["tuned"] = {kernel(missed)["digest"]: seconds for missed in entries}
-    body = {"counts": counts, "missed": list(map(key, entries)), "labels": dict(labels)}
-    ns.post("usage", id=uuid.uuid4().hex, age_seconds=age_seconds, **body)
+    kernels = [kernel(missed, "tuned", age_seconds=age_seconds, tuning_seconds=seconds) for missed in entries]
+    report_kernels(ns, kernels, labels=labels)
 
 
 def test_every_way_to_hit_saves_the_measured_time_and_other_hits_count_apart(ns):
@@ -44,8 +40,8 @@ def test_every_way_to_hit_saves_the_measured_time_and_other_hits_count_apart(ns)
         assert ns.get(f"entries/{digest}")["tuning_seconds"] == 1.25
         ns.post("lookup", keys=[key(timed), key(json_entry("triton", "untimed"))], labels={"team": "a"})
     ns.post("lookup", keys=[key(timed)], warm=True)
-    counts = {"kind": "triton", "hits": 3, "timed_hits": 2, "saved_seconds": 2.5}
-    ns.post("usage", id="job", counts=[counts])
+    counts = {"hits": 3, "timed_hits": 2, "saved_seconds": 2.5}
+    report_job(ns, counts=counts)
     statistics = ns.get("stats")
     assert (statistics["saved_seconds"], statistics["untimed_hits"]) == (10, 4)
     assert ns.get("stats", label="team=a")["saved_seconds"] == 3.75
@@ -53,7 +49,7 @@ def test_every_way_to_hit_saves_the_measured_time_and_other_hits_count_apart(ns)
     assert ns.server.metric("saved_seconds_total", namespace=ns.name) == 10
     assert "10.0 s of tuning, and 4 hits have no measured time" in ns.cli("stats").stdout
     assert ">10.0 s</dd>" in page(ns, "/") and "7.5 s" in page(ns, "/devices")
-    ns.post("usage", 422, id="too-many", counts=[counts | {"timed_hits": 4}])
+    report_job(ns, status=422, counts=counts | {"timed_hits": 4})
     for seconds in (-1, 10**9, "1", True):
         ns.write(entry("a", tuning_seconds=seconds), status=422)
 
@@ -177,7 +173,7 @@ def test_overview_keeps_the_bump_and_does_not_round_misses_away(ns):
     ns.post("bump")
     for algorithm in range(7):
         ns.write(entry("a", algorithm), replace=True)
-    ns.post("usage", id="job", counts=[{"hits": 50_000, "misses": 20}])
+    report_job(ns, counts={"hits": 50_000, "misses": 20})
     overview = page(ns, "/")
     assert "Bump to namespace version 23" in overview and ">99.96%<" in overview
     assert "99.96%" in ns.cli("stats").stdout

@@ -2,6 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.support.jobs import kernel, report_kernels
 from tests.support.machine import Machine, pretend_xla
 from tests.support.samples import CLASSIC, FINGERPRINT, H100, H100_FINGERPRINT, OLDER_FINGERPRINT, entry, gemm
 from tunecache import Client, Key
@@ -28,7 +29,7 @@ def test_no_traffic_is_no_rate(ns):
 
 def test_window_holds_only_its_own_traffic(ns):
     for hits, age in ((1, 0), (10, 3 * 3600), (100, 3 * 86400), (1000, 29 * 86400)):
-        ns.post("usage", id=f"job-{hits}", counts=[{"hits": hits}], age_seconds=age)
+        report_kernels(ns, [kernel(entry(number), age_seconds=age) for number in range(hits)])
     for window, hits in [
         ({"since": ago(minutes=5)}, 1),
         ({}, 11),

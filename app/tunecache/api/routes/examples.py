@@ -20,7 +20,6 @@ BODIES: Mapping[str, Mapping[str, object]] = {
     "undo": {"dry_run": True},
     "release": {"claim_id": "my-claim", "digests": [_DIGEST]},
     "pin_snapshot": {"name": "my-job"},
-    "report_usage": {"id": "my-job", "counts": [{"device": "my GPU", "version": 45, "hits": 1}]},
     "report_job": {"rank_id": "my-job", "number": 1, "ended": True, "exit_status": 0},
     "add_links": {"model": "my model", "kernels": [{"hlo": "my kernel", "op_names": ["layer_1/dot"]}]},
     "compute_keys": {"module": _MODULE, "device": "my GPU", "version": 45},

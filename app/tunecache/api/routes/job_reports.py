@@ -1,6 +1,7 @@
-"""The route through which an agent keeps its job's record up to date."""
+"""The route through which an agent keeps its job's record, and the statistics, up to date."""
 
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Request
@@ -11,13 +12,14 @@ from tunecache.api.auth import Reader
 from tunecache.api.dependencies import LimitsDep, NamespaceName, ReplicaDep
 from tunecache.api.schemas import Body, Version
 from tunecache.core import jobs
-from tunecache.core.durations import check_tuning_seconds
+from tunecache.core.durations import MAX_TUNING_SECONDS, check_tuning_seconds
 from tunecache.core.errors import InvalidInputError, check_each
 from tunecache.core.jobs import JobKernel, KernelOutcome, UploadOutcome
 from tunecache.core.keys import MAX_DEVICE_BYTES, check_digest
 from tunecache.core.limits import MIB
 from tunecache.core.validation import check_labels, check_name, check_text
 from tunecache.kinds import registry
+from tunecache.service.jobs.kernels import ReportedKernel
 from tunecache.service.jobs.reports import JobReport
 
 router = APIRouter(tags=["jobs"], responses=problems.documented(413, 507))
@@ -26,6 +28,7 @@ _MAX_BYTES = 2 * MIB
 _REPORTS_BEFORE_LOST = 4
 
 _MAX_COUNT = 2**40  # This applies to one rank, and not to the sums of a job.
+_MAX_KEYS = 1_000_000  # Any reader may report, and the statistics add up every report for ever.
 _Count = Annotated[int, Field(ge=0)]
 _Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _Age = Annotated[float, Field(ge=0, le=3650 * 24 * 3600)]
@@ -54,6 +57,10 @@ class JobCounts(Body):
         counts = self.model_dump()
         if max(counts.values()) > _MAX_COUNT:
             raise InvalidInputError(f"counts: each must be at most {_MAX_COUNT:,}.")
+        if max(self.hits, self.misses) > _MAX_KEYS:
+            raise InvalidInputError(f"counts: a rank may have at most {_MAX_KEYS:,} hits or misses.")
+        if self.timed_hits > self.hits or self.saved_seconds > self.timed_hits * MAX_TUNING_SECONDS:
+            raise InvalidInputError("counts: timed_hits must be among hits, and account for saved_seconds.")
         return counts
 
 
@@ -91,8 +98,12 @@ class JobKernelIn(Body):
     hlo: str | None = Field(None, description="With this, the server finds the reason for a miss.")
     classic_hlo: str | None = Field(None, description="The HLO text behind a fingerprint.")
     age_seconds: _Age = Field(0, description="How many seconds ago the key was looked up.")
+    in_outage: bool = Field(
+        False,
+        description="Whether the key missed while the job could not reach the server.",
+    )
 
-    def to_kernel(self) -> tuple[JobKernel, float]:
+    def to_kernel(self, now: datetime) -> ReportedKernel:
         def text(name: str, max_bytes: int) -> str | None:
             value = getattr(self, name)
             return None if value is None else check_text(name, str(value), max_bytes)
@@ -112,7 +123,7 @@ class JobKernelIn(Body):
             hlo=text("hlo", jobs.MAX_HLO_BYTES) if is_miss else None,
             classic_hlo=text("classic_hlo", jobs.MAX_HLO_BYTES) if is_miss else None,
         )
-        return kernel, self.age_seconds
+        return ReportedKernel(kernel, now - timedelta(seconds=self.age_seconds), self.in_outage)
 
 
 class JobReportIn(Body):
@@ -126,7 +137,11 @@ class JobReportIn(Body):
     exit_status: int | None = Field(None, ge=0, le=255, description="The exit status of a rank that ended.")
     description: JobDescription = JobDescription()
     counts: JobCounts = JobCounts()
-    kernels: list[JobKernelIn] = Field([], max_length=jobs.MAX_KERNELS_PER_REPORT)
+    kernels: list[JobKernelIn] = Field(
+        [],
+        max_length=jobs.MAX_KERNELS_PER_REPORT,
+        description="In the order of their lookups. New hits and misses are attributed to the last ones.",
+    )
 
 
 class JobReportOut(BaseModel):
@@ -140,9 +155,14 @@ class JobReportOut(BaseModel):
 async def report_job(
     request: Request, namespace_name: NamespaceName, caller: Reader, replica: ReplicaDep, limits: LimitsDep
 ) -> JobReportOut:
-    """Create or update a job's record. It is safe to retry, and cannot reach another token's job."""
+    """Create or update a job's record, and add the rank's new hits and misses to the statistics.
+
+    It is safe to retry, and cannot reach another token's job. A 507 refuses only the record, and the report
+    is still counted.
+    """
 
     def convert(body: JobReportIn) -> JobReport:
+        now = datetime.now(UTC)
         return JobReport(
             rank_id=check_name("rank_id", body.rank_id),
             group=body.group and check_name("group", body.group),
@@ -152,7 +172,8 @@ async def report_job(
             exit_status=body.exit_status if body.ended else None,
             description=body.description.validated_fields(),
             counts=body.counts.validated_fields(),
-            kernels=check_each("kernels", body.kernels, JobKernelIn.to_kernel),
+            kernels=check_each("kernels", body.kernels, lambda kernel: kernel.to_kernel(now)),
+            received_at=now,
         )
 
     limits = replace(limits, max_body_bytes=min(limits.max_body_bytes, _MAX_BYTES))

@@ -54,7 +54,7 @@ class LookupIn(Body):
         False, description="Leave this lookup out of the hit rate. Set it for a job that warms the cache."
     )
     counted: bool = Field(
-        True, description="Set this to false if you report these keys yourself, with `POST /usage`."
+        True, description="Set this to false if you report these keys yourself, with `POST /jobs`."
     )
 
 

@@ -27,7 +27,6 @@ from tunecache.api.routes import (
     statistics,
     tokens,
     undo,
-    usage,
     writes,
 )
 
@@ -43,7 +42,6 @@ _BODY_MODELS = (
     job_reports.JobReportIn,
     claims.ReleaseIn,
     snapshots.SnapshotIn,
-    usage.UsageIn,
     tokens.TokenIn,
     tokens.RevokeIn,
     explanations.ExplainIn,
@@ -61,7 +59,6 @@ _NAMESPACE_FEATURES = (
     changes,
     snapshots,
     claims,
-    usage,
     job_reports,
     jobs,
     statistics,

@@ -1,26 +1,27 @@
-"""Records what the agents of jobs report."""
+"""Records what the agents of jobs report, and adds it to the statistics."""
 
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.errors import QuotaError
-from tunecache.core.jobs import MAX_DEVICES, JobKernel
-from tunecache.core.keys import Key, parse_version
+from tunecache.core.jobs import MAX_DEVICES
 from tunecache.core.tokens import Token
 from tunecache.service import threads
 from tunecache.service.devices import device_names
-from tunecache.service.jobs import facets, kernels, retention
+from tunecache.service.jobs import counting, facets, kernels, retention
+from tunecache.service.jobs.kernels import ReportedKernel
 from tunecache.service.settings import Settings
-from tunecache.service.statistics import miss_reasons
-from tunecache.service.statistics.miss_reasons import Miss
+from tunecache.service.statistics import miss_reasons, rollups
+from tunecache.service.statistics.recorder import StatsRecorder, TrafficSource
 from tunecache.store.database import Database
 from tunecache.store.queries import jobs
+from tunecache.store.queries.counted_ranks import RankIdentity
 from tunecache.store.queries.jobs import JobRow, RankRow
 
 MAX_RANKS = 20_000
@@ -42,46 +43,77 @@ class JobReport:
     exit_status: int | None
     description: Mapping[str, Any]
     counts: Mapping[str, float]
-    kernels: Sequence[tuple[JobKernel, float]]  # Each comes with the seconds since it was looked up.
+    kernels: Sequence[ReportedKernel]  # These are in the order of their lookups.
+    received_at: datetime
+
+    @property
+    def started_at(self) -> datetime:
+        return self.received_at - timedelta(seconds=self.age_seconds)
 
 
 class JobReportService:
-    """Stores job reports, within each token's budget."""
+    """Stores job reports within each token's budget, and counts their hits and misses."""
 
-    def __init__(self, database: Database, settings: Settings) -> None:
+    def __init__(self, database: Database, recorder: StatsRecorder, settings: Settings) -> None:
         self._database = database
+        self._recorder = recorder
         self._settings = settings
 
     async def record(self, namespace_name: str, caller: Token, report: JobReport) -> str:
-        """Store a report unless a later one has arrived, and return the job's id."""
-        job_id = _job_id(namespace_name, caller, report)
-        now = datetime.now(UTC)
-        await retention.make_room(self._database, caller, self._settings, keep=job_id)
+        """Store and count a report unless a later one has arrived, and return the job's id.
+
+        If there is no room for the record, the report is still counted before QuotaError is raised.
+        """
+        rank = RankIdentity(_job_id(namespace_name, caller, report), report.rank_id, caller.name)
         async with self._database.connect() as connection:
-            reported = await _with_reasons(connection, namespace_name, report.kernels, now)
+            classified = await _with_reasons(connection, namespace_name, report.kernels)
             devices = report.description["devices"]
             names = await device_names(connection, namespace_name, devices)
         described = {**report.description, "devices": list({names.get(name, name): None for name in devices})}
-        report = replace(report, description=described)
+        report = replace(report, description=described, kernels=classified)
+        try:
+            await retention.make_room(self._database, caller, self._settings, keep=rank.job_id)
+            await self._store(namespace_name, rank, report, with_record=True)
+        except QuotaError:
+            await self._store(namespace_name, rank, report, with_record=False)
+            raise
+        return rank.job_id
+
+    async def _store(
+        self, namespace_name: str, rank: RankIdentity, report: JobReport, *, with_record: bool
+    ) -> None:
+        """Update the record and the statistics in one transaction.
+
+        Every job of a namespace adds to the same rows of the statistics, and every job of a token to the same
+        row of totals, so those are locked last.
+        """
+        now = report.received_at
+        warm = "warm" in report.description["options"]
         async with self._database.transaction() as connection:
-            job = await jobs.find(connection, job_id, lock=True)
-            if job is None:
-                new_job = JobRow(
-                    id=job_id,
-                    namespace=namespace_name,
-                    reporter=caller.name,
-                    started_at=now - timedelta(seconds=report.age_seconds),
-                    updated_at=now,
-                    ranks=0,
-                    running_ranks=0,
-                    exit_status=None,
-                    description=described,
-                    counts={},
-                    bytes=0,
-                )
-                job = await jobs.create_and_lock(connection, new_job)
-            await _apply(connection, job, report, reported, now)
-        return job_id
+            job = await _lock_job(connection, namespace_name, rank, report) if with_record else None
+            old = await jobs.find_rank(connection, rank.job_id, rank.rank_id)
+            if old and (old.ended or old.number >= report.number):
+                return
+            counts, increase = await counting.advance(
+                connection,
+                rank,
+                recorded=old.counts if old else {},
+                reported=report.counts,
+                kernels=report.kernels,
+                now=now,
+            )
+            report = replace(report, counts=counts)
+            added_bytes = await _update_record(connection, job, old, report) if job else 0
+            source = TrafficSource(namespace_name, _labels_for_statistics(report), rank.reporter)
+            if any(increase.totals):
+                hits_known = not counts["ranks_with_unknown_hits"]
+                deltas = counting.deltas_by_time(source, increase, warm=warm, hits_known=hits_known, now=now)
+                await rollups.add(connection, deltas)
+            if job and added_bytes:
+                await jobs.add_to_totals(connection, job, new_jobs=int(job.ranks == 0), new_bytes=added_bytes)
+        # Many ranks may report the same misses at once, so their list is written later, in one batch.
+        if not warm:
+            self._recorder.add_wanted(source, counting.wanted_keys(source, increase))
 
 
 def _job_id(namespace_name: str, caller: Token, report: JobReport) -> str:
@@ -97,46 +129,65 @@ def _job_id(namespace_name: str, caller: Token, report: JobReport) -> str:
 
 
 async def _with_reasons(
-    connection: AsyncConnection,
-    namespace_name: str,
-    reported: Sequence[tuple[JobKernel, float]],
-    now: datetime,
-) -> list[JobKernel]:
+    connection: AsyncConnection, namespace_name: str, reported: Sequence[ReportedKernel]
+) -> list[ReportedKernel]:
     """Classify the misses now, since the entries that explain them may be gone by the time anyone looks."""
-    hits = [kernel for kernel, _ in reported if kernel.outcome == "hit"]
-    missed = [(kernel, now - timedelta(seconds=age)) for kernel, age in reported if kernel.outcome != "hit"]
-    if not missed:
-        return hits
-    misses = [
-        Miss(kernel.digest, key_of(kernel), used_default_version=kernel.version is None, at=at)
-        for kernel, at in missed
-    ]
-    causes = await miss_reasons.find_causes(connection, namespace_name, misses)
-    return hits + [
-        kernel._replace(reason=cause.reason, nearest=cause.nearest_fields)
-        for (kernel, _), cause in zip(missed, causes, strict=True)
-    ]
+    classified = list(reported)
+    to_explain = {}
+    for index, listed in enumerate(reported):
+        if listed.kernel.outcome == "hit":
+            continue
+        if listed.in_outage:  # Such a miss does not show that the entry was missing.
+            classified[index] = listed._replace(kernel=listed.kernel._replace(reason="unknown"))
+        else:
+            to_explain[index] = listed.miss
+    if to_explain:
+        causes = await miss_reasons.find_causes(connection, namespace_name, list(to_explain.values()))
+        for index, cause in zip(to_explain, causes, strict=True):
+            kernel = reported[index].kernel._replace(reason=cause.reason, nearest=cause.nearest_fields)
+            classified[index] = reported[index]._replace(kernel=kernel, cause=cause)
+    return classified
 
 
-def key_of(kernel: JobKernel) -> Key | None:
-    if not (kernel.device and kernel.hlo):
-        return None
-    return Key(kernel.device, kernel.hlo, kernel.version and parse_version(kernel.version), kernel.kind)
+def _labels_for_statistics(report: JobReport) -> tuple[tuple[str, str], ...]:
+    labels = dict(report.description["labels"])
+    if "frozen" in report.description["options"] and report.counts["misses"]:
+        labels["frozen"] = "failed"
+    return tuple(labels.items())
 
 
-async def _apply(
-    connection: AsyncConnection, job: JobRow, report: JobReport, reported: Sequence[JobKernel], now: datetime
-) -> None:
-    old = await jobs.find_rank(connection, job.id, report.rank_id)
-    if old and (old.ended or old.number >= report.number):
-        return
+async def _lock_job(
+    connection: AsyncConnection, namespace_name: str, rank: RankIdentity, report: JobReport
+) -> JobRow:
+    if job := await jobs.find(connection, rank.job_id, lock=True):
+        return job
+    new_job = JobRow(
+        id=rank.job_id,
+        namespace=namespace_name,
+        reporter=rank.reporter,
+        started_at=report.started_at,
+        updated_at=report.received_at,
+        ranks=0,
+        running_ranks=0,
+        exit_status=None,
+        description=report.description,
+        counts={},
+        bytes=0,
+    )
+    return await jobs.create_and_lock(connection, new_job)
+
+
+async def _update_record(
+    connection: AsyncConnection, job: JobRow, old: RankRow | None, report: JobReport
+) -> int:
+    """Apply a report to the locked job, and return the bytes by which its record has grown."""
     if old is None and job.ranks >= MAX_RANKS:
         raise QuotaError(f"a job may have {MAX_RANKS:,} ranks, and this one has that many.")
     added_bytes = 0 if old else _RANK_BYTES
     packed = None
-    if reported:
+    if report.kernels:
         stored = await jobs.kernels_of(connection, job.id, report.rank_id)
-        packed = await threads.run(kernels.merge, stored, reported)
+        packed = await threads.run(kernels.merge, stored, [listed.kernel for listed in report.kernels])
         added_bytes += len(packed) - len(stored or b"")
     new_facets = _facets(report.description) - (_facets(old.description) if old else set())
     added_bytes += sum(_FACET_BYTES + 2 * len(facet.encode()) for facet in new_facets)
@@ -147,8 +198,8 @@ async def _apply(
         job_id=job.id,
         id=report.rank_id,
         number=report.number,
-        started_at=old.started_at if old else now - timedelta(seconds=report.age_seconds),
-        updated_at=now,
+        started_at=old.started_at if old else report.started_at,
+        updated_at=report.received_at,
         ended=report.ended,
         exit_status=report.exit_status,
         description=report.description,
@@ -167,8 +218,7 @@ async def _apply(
     if rank.exit_status:
         new_facets.add(facets.FAILED)
     await jobs.add_facets(connection, job, new_facets)
-    if added_bytes:
-        await jobs.add_to_totals(connection, job, new_jobs=int(job.ranks == 0), new_bytes=added_bytes)
+    return added_bytes
 
 
 def _facets(description: Mapping[str, Any]) -> set[str]:

@@ -5,10 +5,13 @@ from datetime import UTC, datetime, timedelta
 from tunecache.core.errors import QuotaError
 from tunecache.core.tokens import Token
 from tunecache.service.settings import Settings
-from tunecache.store.database import Database
-from tunecache.store.queries import jobs
+from tunecache.store import tables
+from tunecache.store.bulk import delete_batch
+from tunecache.store.database import SCAN_SECONDS, Database
+from tunecache.store.queries import counted_ranks, jobs
 
 KEPT_FOR = timedelta(days=35)
+MAX_COUNTED_RANKS = 100_000  # The limit applies to each token.
 
 _READ_TOKEN_SHARE = 32  # A read token is often given to code that nobody has reviewed.
 _BATCH_JOBS = 500
@@ -43,3 +46,16 @@ async def purge_jobs(database: Database, settings: Settings) -> bool:
             excess = min(count - settings.max_jobs, _BATCH_JOBS)
             deleted.append(await jobs.delete_oldest(connection, reporter, namespace_name, excess))
     return _BATCH_JOBS in deleted
+
+
+async def purge_counted_ranks(database: Database) -> bool:
+    """Delete a batch of expired totals, and one of each token with too many. Return whether more remain."""
+    expired = tables.counted_ranks.c.updated_at < datetime.now(UTC) - KEPT_FOR
+    async with database.transaction() as connection:
+        has_more = await delete_batch(connection, tables.counted_ranks, expired)
+    async with database.connect(SCAN_SECONDS) as connection:
+        reporters = await counted_ranks.reporters_with_rows(connection, over=MAX_COUNTED_RANKS)
+    for reporter in reporters:
+        async with database.transaction() as connection:
+            has_more |= await counted_ranks.keep_newest(connection, reporter, MAX_COUNTED_RANKS)
+    return has_more

@@ -37,8 +37,8 @@ _MAX_RECORDS = 2 * MAX_LISTED
 _MAX_TEXT_BYTES = 32 * MIB
 _MAX_LABEL_ROWS_PER_SAVE = 20_000
 
-# This counts how often each source had each miss. If the group is None, the miss is counted in its key's.
-MissCounts = Counter[tuple[TrafficSource, KeyDimensions | None, Miss]]
+# This counts how often each source had each miss.
+MissCounts = Counter[tuple[TrafficSource, Miss]]
 
 
 class CountedMiss(NamedTuple):
@@ -110,7 +110,7 @@ async def summarize(
 ) -> tuple[CounterDeltas, list[CountedMiss]]:
     """Classify the misses, and return their counts by reason and the records to pass to `save`."""
     by_namespace = defaultdict[str, dict[Miss, None]](dict)
-    for source, _, miss in missed:
+    for source, miss in missed:
         by_namespace[source.namespace][miss] = None
     causes: dict[str, dict[Miss, MissCause]] = {}
     for namespace_name, distinct in by_namespace.items():
@@ -124,10 +124,10 @@ def _count_by_cause(
 ) -> tuple[CounterDeltas, list[CountedMiss]]:
     deltas = CounterDeltas()
     records = []
-    for (source, group, miss), times in missed.items():
+    for (source, miss), times in missed.items():
         cause = causes[source.namespace][miss]
-        deltas[source, group or _group(cause), cause.reason] += times
-        records.append(CountedMiss(_to_record(source.namespace, miss, cause, times), source.labels))
+        deltas[source, _group(cause), cause.reason] += times
+        records.append(CountedMiss(to_record(source.namespace, miss, cause, times), source.labels))
     return deltas, records
 
 
@@ -212,7 +212,7 @@ def _group(cause: MissCause) -> KeyDimensions:
     return cause.nearest.group if cause.nearest and not cause.key else KeyDimensions.of(cause.key)
 
 
-def _to_record(namespace_name: str, miss: Miss, cause: MissCause, times: int) -> MissRecord:
+def to_record(namespace_name: str, miss: Miss, cause: MissCause, times: int = 1) -> MissRecord:
     group = _group(cause)
     return MissRecord(
         namespace=namespace_name,

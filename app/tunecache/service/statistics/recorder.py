@@ -20,7 +20,7 @@ from tunecache.core.statistics import KeyDimensions
 from tunecache.core.work import in_background
 from tunecache.service import devices
 from tunecache.service.entries.lookup import Lookup
-from tunecache.service.statistics import misses, rollups, usage
+from tunecache.service.statistics import misses, rollups
 from tunecache.service.statistics.miss_reasons import Miss
 from tunecache.service.statistics.rollups import CounterDeltas
 from tunecache.service.statistics.rollups import TrafficSource as TrafficSource
@@ -41,7 +41,8 @@ LATENCY_BUCKETS_MICROSECONDS = (
     2**62,
 )
 
-# Misses past a token's share of this much memory between two saves are counted with the reason "unknown".
+# Misses past a token's share of this much memory between two saves are not listed. Those of lookups are also
+# counted with the reason "unknown".
 _MISS_BUDGET_BYTES = 64 * MIB
 _MISS_OVERHEAD_BYTES = 600
 
@@ -53,6 +54,8 @@ class _Batch:
     number: int
     deltas: CounterDeltas = field(default_factory=CounterDeltas)
     missed: misses.MissCounts = field(default_factory=misses.MissCounts)
+    # These are misses that jobs have reported. They are counted already, and only wait to be listed.
+    wanted: list[misses.CountedMiss] = field(default_factory=list)
     miss_budget: Shares = field(default_factory=lambda: Shares(_MISS_BUDGET_BYTES, ratio=1))
     fast_path_hits: defaultdict[tuple[str, KeyDimensions, float | None], int] = field(
         default_factory=lambda: defaultdict(int)
@@ -73,7 +76,6 @@ class StatsRecorder:
         self._batch = _Batch(1)
         self._unsaved: tuple[datetime, _Batch] | None = None
         self._save_lock = asyncio.Lock()
-        self._counting: asyncio.Task[bool] | None = None
 
     def add(self, source: TrafficSource, group: KeyDimensions, counter: str, count: int = 1) -> None:
         self._batch.deltas[source, group, counter] += count
@@ -170,14 +172,19 @@ class StatsRecorder:
         """Keep a miss for classification at the next save. Return False if the memory budget is spent."""
         size = _MISS_OVERHEAD_BYTES + (len(miss.key.hlo) if miss.key else 0)
         if has_room := self._batch.miss_budget.take(source.caller, size):
-            self._batch.missed[source, None, miss] += 1
+            self._batch.missed[source, miss] += 1
         return has_room
 
+    def add_wanted(self, source: TrafficSource, counted: Sequence[misses.CountedMiss]) -> None:
+        """Keep a job's misses for the list of the most wanted keys, as far as the memory budget allows."""
+        for miss in counted:
+            if self._batch.miss_budget.take(source.caller, _MISS_OVERHEAD_BYTES + len(miss.record.hlo or "")):
+                self._batch.wanted.append(miss)
+
     async def save(self) -> None:
-        """Bring the stored statistics up to date, as far as a short time allows, before they are read."""
+        """Bring the stored statistics up to date before they are read."""
         with in_background(), suppress(OverloadedError):  # Counts that are a little late will do.
             await self.save_traffic()
-            await self.count_reports()
 
     async def save_traffic(self) -> None:
         """Save what this process has counted so far."""
@@ -185,18 +192,9 @@ class StatsRecorder:
             if self._unsaved:
                 await self._save(*self._unsaved)
             self._expand_fast_path_hits()
-            if (batch := self._batch).deltas or batch.missed or batch.requests:
+            if (batch := self._batch).deltas or batch.missed or batch.wanted or batch.requests:
                 self._batch = _Batch(batch.number + 1)
                 await self._save(datetime.now(UTC), batch)
-
-    async def count_reports(self) -> bool:
-        """Count the usage reports that are waiting for a short time, and return whether more may remain."""
-        # A round that has begun may miss the latest reports, so all who ask during it share the next one.
-        if self._counting is not None and not self._counting.done():
-            await asyncio.wait([self._counting])
-        if self._counting is None or self._counting.done():
-            self._counting = asyncio.create_task(usage.count_pending(self._database))
-        return await asyncio.shield(self._counting)
 
     async def _save(self, time: datetime, batch: _Batch) -> None:
         """Save one batch. After an outage it is retried, and its number stops it from being counted twice."""
@@ -209,10 +207,11 @@ class StatsRecorder:
                     deltas, records = await misses.summarize(connection, batch.missed)
             async with self._database.transaction() as connection:
                 if await statistics.is_new_batch(connection, self._replica_id, batch.number, time):
-                    await rollups.add(connection, {time: batch.deltas + deltas})
-                    await misses.save(connection, records)
+                    await misses.save(connection, records + batch.wanted)
                     await devices.record_models(connection, batch.deltas)
                     await statistics.add_requests(connection, batch.requests)
+                    # This comes last, because the reports of jobs wait for the rows that it locks.
+                    await rollups.add(connection, {time: batch.deltas + deltas})
         except UnavailableError:
             self._unsaved = time, batch
             raise

@@ -45,15 +45,15 @@ CounterDeltas = Counter[CounterKey]
 
 
 async def add(connection: AsyncConnection, deltas_by_time: Mapping[datetime, CounterDeltas]) -> None:
+    """Add counts to their rows. Those are locked in a fixed order, and only by the last statements."""
     namespace_names = {source.namespace for deltas in deltas_by_time.values() for source, _, _ in deltas}
     absent = namespace_names - await namespaces.existing(connection, namespace_names)
-    rows: defaultdict[Bucket, Counter[str]] = defaultdict(Counter)
     days: dict[int, _DailyValues] = {}
     for time, deltas in deltas_by_time.items():
         second = int(time.timestamp())
         day = days.setdefault(second // DAY, _DailyValues(second - second % DAY, absent))
         await day.load(connection, {source for source, _, _ in deltas})
-        await threads.run(_add_to_rows, rows, day, second, deltas)
+    rows = await threads.run(_to_rows, days, deltas_by_time)
     await statistics.admit_values(connection, [value for day in days.values() for value in day.admitted])
     await statistics.add(connection, rows)
 
@@ -104,13 +104,17 @@ class _DailyValues:
         )
 
 
-def _add_to_rows(
-    rows: defaultdict[Bucket, Counter[str]], day: _DailyValues, second: int, deltas: CounterDeltas
-) -> None:
-    for (source, group, counter), count in deltas.items():
-        if count:
-            for bucket in _buckets(day, second, source, group):
-                rows[bucket][counter] += count
+def _to_rows(
+    days: Mapping[int, _DailyValues], deltas_by_time: Mapping[datetime, CounterDeltas]
+) -> dict[Bucket, Counter[str]]:
+    rows = defaultdict[Bucket, Counter[str]](Counter)
+    for time, deltas in deltas_by_time.items():
+        second = int(time.timestamp())
+        for (source, group, counter), count in deltas.items():
+            if count:
+                for bucket in _buckets(days[second // DAY], second, source, group):
+                    rows[bucket][counter] += count
+    return rows
 
 
 def _of_caller(scope: str, caller: str) -> str:

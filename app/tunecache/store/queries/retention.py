@@ -71,7 +71,7 @@ class Cutoffs(NamedTuple):
     """The times before which each type of record is deleted."""
 
     now: datetime
-    usage_reports: datetime
+    statistics_bookkeeping: datetime  # This applies to the saved batches, and to the values of each day.
     misses: datetime
     snapshots: datetime
     statistics: Mapping[int, int]  # This maps the seconds that a row covers to a Unix time.
@@ -85,11 +85,6 @@ def expired_rows(cutoffs: Cutoffs) -> list[tuple[Table, ColumnElement[bool]]]:
     recent = tables.statistics.alias().c
     recently_counted = select(recent.start).where(recent.namespace == counts.namespace, recent.seconds > 0)
     return [
-        (
-            tables.usage_reports,
-            (tables.usage_reports.c.created_at < cutoffs.usage_reports)
-            & tables.usage_reports.c.counted_at.is_not(None),
-        ),
         (tables.misses, tables.misses.c.last_at < cutoffs.misses),
         *(
             (
@@ -101,10 +96,10 @@ def expired_rows(cutoffs: Cutoffs) -> list[tuple[Table, ColumnElement[bool]]]:
         (tables.snapshots, tables.snapshots.c.expires_at < cutoffs.snapshots),
         (tables.write_receipts, tables.write_receipts.c.expires_at < cutoffs.now),
         (tables.sign_ins, tables.sign_ins.c.expires_at < cutoffs.now),
-        (tables.statistics_batches, tables.statistics_batches.c.saved_at < cutoffs.usage_reports),
+        (tables.statistics_batches, tables.statistics_batches.c.saved_at < cutoffs.statistics_bookkeeping),
         (
             tables.statistics_values,
-            tables.statistics_values.c.day < int(cutoffs.usage_reports.timestamp()) - 86400,
+            tables.statistics_values.c.day < int(cutoffs.statistics_bookkeeping.timestamp()) - 86400,
         ),
         *(
             (tables.statistics, (counts.seconds == seconds) & (counts.start < start))
