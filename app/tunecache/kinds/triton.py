@@ -12,7 +12,7 @@ NAME = "triton"
 
 
 def _select_config(result: JsonObject) -> JsonObject:
-    # This must accept a result whose winner was never timed, because an earlier release may have stored one.
+    # This must accept a result whose winner was never timed, because an invalidated entry may hold one.
     config, _ = _fastest(result)
     return {name: value for name, value in config.items() if value is not None}
 

@@ -1,7 +1,7 @@
 """A database that an earlier release wrote keeps all of its data after migration."""
 
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from alembic import command
@@ -9,6 +9,7 @@ from sqlalchemy import JSON, DateTime, LargeBinary, MetaData
 
 from tests.support.inside import invalidate, keys, write
 from tests.support.samples import FIXTURES, gemm
+from tests.support.server import Server
 from tunecache.core.entries import EntryFilter
 from tunecache.core.errors import PreconditionError, SnapshotGoneError
 from tunecache.core.keys import Key
@@ -124,3 +125,73 @@ async def test_changes_from_before_the_history_match_everything_and_can_be_undon
                 await replica.undo.undo("default", audit_id, actor="test", reason=None)
             ).restored.total() == 1
         assert await hits() == [True, True, True]
+
+
+async def test_usage_reports_that_were_never_counted_are_in_the_statistics(settings, monkeypatch):
+    await create_old_database(settings, monkeypatch, "0005")
+    await migrate(settings)
+    async with open_replica(settings) as replica:
+
+        async def counts(**filters):
+            stats_query = query.StatsQuery(entry_filter=EntryFilter(**filters))
+            return +(await replica.statistics.query("default", stats_query)).traffic.total.by_name
+
+        rated = {"local": 3, "unknown": 2, "timed_hits": 2, "saved_milliseconds": 1500}
+        warm = {"warm_hits": 3, "warm_misses": 2}
+        assert await counts() == rated | warm | {"unknown": 6, "unrated_misses": 4}
+        assert await counts(labels={"team": "a"}) == rated
+        assert await counts(devices=["gpu"]) == rated | warm
+
+
+async def test_miss_that_had_no_counts_by_time_is_listed_in_its_window(settings, monkeypatch):
+    await create_old_database(settings, monkeypatch, "0005")
+    await migrate(settings)
+    async with open_replica(settings) as replica:
+        for hours in (1, 24):
+            window = EntryFilter(since=datetime.now(UTC) - timedelta(hours=hours))
+            page = await replica.misses.most_missed("default", window, None, skip=0, limit=10)
+            assert [(miss.hlo, miss.times) for miss in page.misses] == [("missed", 2)]
+
+
+async def test_untimed_triton_results_are_invalidated_and_cannot_come_back(settings, monkeypatch):
+    await create_old_database(settings, monkeypatch, "0005")
+    await migrate(settings)
+    default, sound = json.loads((FIXTURES / "database-0005.json").read_text())["namespaces"]
+    untimed = [Key("gpu", hlo, "3.9.0", "triton") for hlo in ("untimed", "nan")]
+    async with open_replica(settings) as replica:
+
+        async def listed():
+            """Return the number of conflicting results of each valid entry."""
+            page = await replica.listing.page("default", PageRequest(EntryFilter(), 100), with_conflicts=True)
+            return {entry.key.hlo: len(conflicts) for entry, conflicts in page.entries}
+
+        assert await listed() == {"kept": 1}
+        assert sum((await replica.listing.inventory("default")).entries.values()) == 1
+        assert (await replica.reads.lookup("sound", [])).namespace.epoch == sound["epoch"]
+
+        cursor = Cursor(default["epoch"], default["sequence"])
+        request = ChangesRequest(cursor, EntryFilter(kind="triton"), 10, removals=True)
+        changes = await replica.changes.since("default", request)
+        assert not changes.reset and changes.cursor.epoch != default["epoch"]
+        assert [removal.digest for removal in changes.changes] == [key.digest for key in untimed]
+        receipt = await replica.writes.store("default", write(keys(["new"]), since_epoch=default["epoch"]))
+        assert receipt.outcomes[0].status == "stored"
+
+        events, _ = await replica.audit.page("default", before=None, limit=10)
+        rejection_id, invalidation_id, bump_id = events
+        assert events[rejection_id].details == {"version": 23, "entries": 2, "conflicts": 1}
+        with pytest.raises(PreconditionError, match="has the action 'reject'"):
+            await replica.undo.preview("default", rejection_id)
+        for audit_id in (invalidation_id, bump_id):
+            await replica.undo.undo("default", audit_id, actor="test", reason=None)
+        assert (await listed()).keys() == {"kept", "hlo new", "invalidated", "bumped"}
+
+
+async def test_rejected_results_are_exported_and_explained_on_the_dashboard(settings, monkeypatch):
+    await create_old_database(settings, monkeypatch, "0005")
+    with Server(database_url=settings.database_url, admin_token="secret") as server:
+        content, _ = server.namespace("default").export(format="jsonl", invalidated=True)
+        assert {"untimed", "nan"} <= {json.loads(line)["hlo"] for line in content.splitlines()}
+        for path in ("/audit", f"/entries/{Key('gpu', 'untimed', '3.9.0', 'triton').digest}"):
+            assert "Invalidated 2 entries, and deleted 1 conflicting config" in server.http.get(path).text
+        assert "Invalidation, " in server.http.get("/").text

@@ -165,8 +165,10 @@ async def test_counts_whose_commit_was_not_acknowledged_are_counted_once(replica
 
 async def test_jobs_expire_and_a_full_namespace_drops_those_of_its_busiest_token(replica):
     async def record(token, rank, age_days=0):
-        description = {"program": "python", "labels": {}, "devices": []}
-        report = JobReport(rank, None, 1, age_days * 86400, True, 0, description, {"misses": 0}, [])
+        description = {"program": "python", "labels": {}, "devices": [], "options": []}
+        report = JobReport(
+            rank, None, 1, age_days * 86400, True, 0, description, {"misses": 0}, [], datetime.now(UTC)
+        )
         return await replica.job_reports.record("default", Token(token, "read", "default"), report)
 
     async def remaining():

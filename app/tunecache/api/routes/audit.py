@@ -33,7 +33,7 @@ class EventOut(BaseModel):
     created_at: datetime
     namespace: str = Field(description="The namespace, or `*` for a token that covers every namespace.")
     action: str = Field(
-        description="One of `bump`, `invalidate`, `replace`, `dismiss`, `undo`, `restore`, "
+        description="One of `bump`, `invalidate`, `replace`, `dismiss`, `undo`, `restore`, `reject`, "
         "`token_create` and `token_revoke`."
     )
     actor: str = Field(description="The name of the token that made the change.")

@@ -19,7 +19,7 @@ from tunecache.store.tiers.memory import CachedEntry as CachedEntry
 from tunecache.store.tiers.memory import MemoryTier
 from tunecache.store.tiers.redis import RedisTier
 
-# These name the two JSON formats of cached values. Replicas of different releases share Redis, so a changed
+# These name the two JSON formats of cached values. Redis keeps them across an upgrade, so a changed
 # format needs a new name.
 _RESULTS = "result4"
 _ENTRIES = "entry4"

@@ -24,7 +24,7 @@ from tunecache.store.queries.changes import ChangeRow, RemovalRow
 from tunecache.store.tiers.memory import CachedEntry, MemoryTier
 from tunecache.store.tiers.redis import RedisTier
 
-_FORMAT = "page1"  # Replicas of different releases share Redis, so a changed format needs a new name.
+_FORMAT = "page1"  # Redis keeps pages across an upgrade, so a changed format needs a new name.
 _NUMBERS = struct.Struct("<QIII")
 _MAX_REDIS_BYTES = MIB
 _REDIS_SECONDS = 3600

@@ -1,7 +1,7 @@
 """Records and reads a namespace's history: the changes that ended its epochs.
 
 A change that has no filter counts as matching every entry. That is true of a bump and a restore, of a change
-that an earlier release recorded, and of one that has been purged.
+from before migration 0004, and of one that has been purged.
 """
 
 from collections import defaultdict
@@ -20,7 +20,8 @@ from tunecache.store.bulk import insert_rows, one_of
 from tunecache.store.queries import audit, namespaces
 from tunecache.store.tables import invalidation_facets, invalidations
 
-Action = Literal["bump", "invalidate", "replace", "restore", "undo"]
+# A migration records `reject` for the entries that fail a new check. That cannot be undone.
+Action = Literal["bump", "invalidate", "reject", "replace", "restore", "undo"]
 
 # A replacement or an undo leaves every key with a winner, so it makes no write outdated.
 MATCHES_NOTHING = EntryFilter(digests=())

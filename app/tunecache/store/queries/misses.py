@@ -200,16 +200,12 @@ async def most_missed(
     counters: list[ColumnElement[Any]] = [c[name] for name in _COUNTERS]
     if entry_filter.since is not None or entry_filter.labels:
         in_window = _counts_in_window(namespace_name, entry_filter, bucket_seconds)
-        query = query.join(in_window, in_window.c.digest == c.digest, isouter=not entry_filter.labels)
-        # A record's own totals are exact if all of its misses are in the window. The first release left no
-        # counts by time, but a record that is listed has at least its last miss in the window.
+        query = query.join(in_window, in_window.c.digest == c.digest)
+        # A record's own totals are exact if all of its misses are in the window.
         is_whole = c.first_at >= entry_filter.since if not entry_filter.labels else false()
         counters = [
-            case(
-                (is_whole | (in_window.c[name] > c[name]), c[name]),
-                else_=func.coalesce(in_window.c[name], at_least),
-            )
-            for name, at_least in zip(_COUNTERS, (1, 0), strict=True)
+            case((is_whole | (in_window.c[name] > c[name]), c[name]), else_=in_window.c[name])
+            for name in _COUNTERS
         ]
     for column, values in (
         (c.digest, entry_filter.digests),
