@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -107,13 +108,13 @@ class JobReportService:
             source = TrafficSource(namespace_name, _labels_for_statistics(report), rank.reporter)
             if any(increase.totals):
                 hits_known = not counts["ranks_with_unknown_hits"]
-                deltas = counting.deltas_by_time(source, increase, warm=warm, hits_known=hits_known, now=now)
-                await rollups.add(connection, deltas)
+                to_deltas = partial(counting.deltas_by_time, warm=warm, hits_known=hits_known, now=now)
+                await rollups.add(connection, await threads.run(to_deltas, source, increase))
             if job and added_bytes:
                 await jobs.add_to_totals(connection, job, new_jobs=int(job.ranks == 0), new_bytes=added_bytes)
         # Many ranks may report the same misses at once, so their list is written later, in one batch.
-        if not warm:
-            self._recorder.add_wanted(source, counting.wanted_keys(source, increase))
+        if increase.misses and not warm:
+            self._recorder.add_wanted(source, await threads.run(counting.wanted_keys, source, increase))
 
 
 def _job_id(namespace_name: str, caller: Token, report: JobReport) -> str:
