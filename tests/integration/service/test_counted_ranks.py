@@ -1,5 +1,6 @@
 """Each rank's totals are counted exactly once, whatever becomes of its reports and its record."""
 
+import asyncio
 import random
 from collections import Counter
 from datetime import UTC, datetime, timedelta
@@ -118,10 +119,15 @@ async def test_record_that_is_made_again_shows_the_totals_that_were_counted(repl
 async def test_report_without_news_touches_neither_the_statistics_nor_the_counted_totals(replica):
     hits = [kernel(entry("a"))]
     await replica.job_reports.record("default", ADMIN, report("busy", 1, hits, hits))
-    statements = []
+    statements, own_task = [], asyncio.current_task()
     async with replica.database.transaction() as connection:
         engine = connection.sync_engine
-    event.listen(engine, "before_cursor_execute", lambda *arguments: statements.append(arguments[2]))
+
+    @event.listens_for(engine, "before_cursor_execute")
+    def record(connection, cursor, statement, *_):
+        if asyncio.current_task() is own_task:  # The background tasks use the same tables.
+            statements.append(statement)
+
     for sent in (report("busy", 2, hits), report("idle", 1, [])):
         await replica.job_reports.record("default", ADMIN, sent)
     assert any("job_ranks" in statement for statement in statements)
