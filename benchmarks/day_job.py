@@ -14,7 +14,9 @@ from pathlib import Path
 
 plan = json.loads(Path(sys.argv[1]).read_text())
 agent = (
-    importlib.import_module("_tunecache_plugins.connection") if "_tunecache_plugins" in sys.modules else None
+    importlib.import_module("_tunecache_plugins.common.connection")
+    if "_tunecache_plugins" in sys.modules
+    else None
 )
 dump = ["version: 3"]
 

@@ -13,8 +13,8 @@ import triton
 from torch._inductor.codecache import torch_key
 from torch._inductor.runtime.triton_heuristics import check_autotune_cache
 
-import tunecache.agent.embedded  # noqa: F401 - Neither client's import is timed.
-from tunecache.plugins import inductor
+from tunecache.plugins.common import results
+from tunecache.plugins.inductor import kernels as plugin
 
 _META = {"backend_hash": "h", "autotune_remote_cache": True, "autotune_local_cache": False}
 
@@ -22,7 +22,8 @@ _META = {"backend_hash": "h", "autotune_remote_cache": True, "autotune_local_cac
 def time_lookups(kernels: int, variables: dict[str, str], save: bool) -> dict[str, object]:
     os.environ.update(variables)
     if "TUNECACHE_URL" in variables:
-        inductor.install()
+        plugin.install()
+        results.begin()  # This starts the agent, as `run` does before the command.
     configs = [triton.Config({"XBLOCK": 1 << power}) for power in range(5, 11)]
     started = time.perf_counter()
     lookups = [check_autotune_cache(configs, f"/kernels/{number}.py", _META) for number in range(kernels)]

@@ -40,7 +40,7 @@ def finish(command: subprocess.Popen[str]) -> str:
 
 def cache_of(machine: Machine) -> dict[str, bytes]:
     """Return the files that XLA would have found in the cache directory of the machine's last run."""
-    (directory,) = machine.state.glob("*/*/0/cache")
+    (directory,) = machine.state.glob("*/jobs/0/*/cache")
     return files_in(directory)
 
 

@@ -8,7 +8,6 @@ from tunecache.core.release import VERSION as __version__
 # even typing, and imports each public name on first use.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from tunecache.agent.embedded import enable
     from tunecache.client.async_client import AsyncClient
     from tunecache.client.models import Pulled, Pushed, Undone, Written
     from tunecache.client.sync_client import Client
@@ -24,12 +23,13 @@ if TYPE_CHECKING:
     )
     from tunecache.core.keys import Key
     from tunecache.kinds.onednn.key import onednn_key
+    from tunecache.runner.enable import enable
 else:
     _MODULES = {
         "AsyncClient": "client.async_client",
         "Client": "client.sync_client",
         "Key": "core.keys",
-        "enable": "agent.embedded",
+        "enable": "runner.enable",
         "onednn_key": "kinds.onednn.key",
         **dict.fromkeys(("Pulled", "Pushed", "Undone", "Written"), "client.models"),
     }

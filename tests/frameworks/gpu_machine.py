@@ -9,16 +9,6 @@ from tests.support.processes import free_port
 from tests.support.server import environment
 
 H100 = "NVIDIA H100 80GB HBM3"
-FRAMEWORK_VARIABLES = {
-    "triton": {
-        "TRITON_CACHE_AUTOTUNING": "1",
-        "TRITON_CACHE_MANAGER": "tunecache.plugins.triton:CacheManager",
-    },
-    "helion": {
-        "HELION_AUTOTUNE_CACHE": "RemoteAutotuneCache",
-        "HELION_REMOTE_CACHE_BACKEND": "tunecache.plugins.helion.Backend",
-    },
-}
 
 
 def torchrun_arguments():
@@ -57,7 +47,8 @@ class GpuMachine:
 
     def run_standalone(self, *variation, status=0, **stand_in):
         """Run the program without `tunecache run`."""
-        env = environment(url=self.ns.server.url, namespace=self.ns.name) | self.variables(**stand_in)
+        env = environment(url=self.ns.server.url, namespace=self.ns.name, dir=self.folder / "state")
+        env |= self.variables(**stand_in)
         done = subprocess.run(
             [*self.program, *variation], env=env, capture_output=True, text=True, timeout=300
         )

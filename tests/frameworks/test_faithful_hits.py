@@ -1,13 +1,9 @@
 """A hit behaves as tuning would, only a full and measured search is shared, and `--frozen` sees tuning."""
 
-import json
 import re
 from pathlib import Path
 
 import pytest
-
-from tests.frameworks.gpu_machine import FRAMEWORK_VARIABLES
-from tests.support.first_release import namespace_with_unchecked_result
 
 pytestmark = pytest.mark.frameworks
 
@@ -42,16 +38,6 @@ def test_triton_hit_leaves_what_tuning_leaves(gpu_machine):
     assert reused.messages == ["8 reused, 0 tuned"]
 
 
-def test_triton_cache_manager_alone_has_the_same_guards(ns, gpu_machine):
-    machine, variables = gpu_machine("only", "triton_tuners"), FRAMEWORK_VARIABLES["triton"]
-    machine.run_standalone(
-        "reset_to_zero", "enum", "search:rep", "faulty", "infinite", fastest=512, **variables
-    )
-    later = machine.run_standalone("reset_to_zero", "enum", "search", "infinite", fastest=1024, **variables)
-    assert column(later, "timed") == {"reset_to_zero": 0, "enum": 2, "search": 2, "infinite": 2}
-    assert later.report["reset_to_zero"]["total"] == 0
-
-
 def test_triton_shares_nothing_from_a_faulty_machine(ns, gpu_machine):
     cases = ["infinite", "nan", "disk-full"]
     machine = gpu_machine("only", "triton_tuners")
@@ -78,31 +64,6 @@ def test_triton_benchmark_objects_with_different_attributes_have_their_own_entri
     machine.run(*short, fastest=512)
     later = machine.run(*short, *long, fastest=1024)
     assert column(later, "chosen") == dict.fromkeys(short, 512) | dict.fromkeys(long, 1024)
-
-
-def test_triton_kernel_with_its_own_benchmark_still_hits_the_first_releases_entry(ns, gpu_machine):
-    machine = gpu_machine("only", "triton_tuners")
-    machine.run("search", fastest=512)
-    assert machine.run("search:closure-1", fastest=1024).report["search:closure-1"]["timed"] == 2
-    default = entries(ns)[0]
-    old_result = {name: value for name, value in json.loads(default["result"]).items() if name != "benchmark"}
-    ns.post("bump")
-    ns.write(key_of(default) | {"result": json.dumps(old_result)})
-    reused = machine.run("search:closure-1", fastest=1024, options=["--frozen"])
-    assert column(reused, "chosen") == {"search:closure-1": 512}
-
-
-def test_triton_skips_an_unmeasured_winner_that_the_first_release_stored(ns, tmp_path, gpu_machine):
-    machine = gpu_machine("only", "triton_tuners")
-    machine.run("search", fastest=512)
-    (entry,) = entries(ns)
-    pairs = [[config, [float("inf")] * 3] for config, _ in json.loads(entry["result"])["configs_timings"]]
-    valid, unmeasured = key_of(entry) | {"result": entry["result"]}, json.dumps({"configs_timings": pairs})
-    with namespace_with_unchecked_result(tmp_path, valid, unmeasured) as machine.ns:
-        frozen = machine.run("search", fastest=1024, options=["--frozen"], status=125)
-        assert "has no result for add_up" in frozen.stderr
-        assert machine.run("search", fastest=1024).messages == ["0 reused, 1 tuned and shared"]
-        assert column(machine.run("search", fastest=512, options=["--frozen"]), "chosen") == {"search": 1024}
 
 
 @pytest.mark.parametrize("where", ["in-process", "workers"])
@@ -181,14 +142,6 @@ def test_helion_weaker_search_has_its_own_entry_and_the_default_keeps_its_key(ns
     assert column(later, "timed") == dict.fromkeys([*WEAKER_HELION_SEARCHES, "harmless"], 0) | {"default": 2}
     assert len(entries(ns)) == len(WEAKER_HELION_SEARCHES) + 1
     assert entries(ns)[-1]["hlo"] == HELION_KEY_OF_THE_FIRST_RELEASE
-
-
-def test_helion_backend_alone_keeps_weaker_searches_apart(ns, gpu_machine):
-    variables = FRAMEWORK_VARIABLES["helion"]
-    gpu_machine("first", "helion_searches").run_standalone("effort", "budget", fastest=512, **variables)
-    later = gpu_machine("second", "helion_searches").run_standalone("default", fastest=1024, **variables)
-    assert column(later, "chosen") == {"default": 1024}
-    assert entries(ns)[-1]["hlo"] == HELION_KEY_OF_THE_FIRST_RELEASE.split()[-1]
 
 
 @pytest.mark.parametrize(

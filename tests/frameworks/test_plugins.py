@@ -1,7 +1,6 @@
 """Real Triton, Inductor and Helion. `programs/stand_in_gpu.py` stands in for the GPU."""
 
 import json
-import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import distributions
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.frameworks.gpu_machine import FRAMEWORK_VARIABLES, H100, torchrun_arguments
+from tests.frameworks.gpu_machine import H100, torchrun_arguments
 from tests.support.processes import free_port
 from tests.support.proxy import faulty_proxy
 from tests.support.server import COMMAND
@@ -131,20 +130,6 @@ def test_kernels_of_flash_linear_attention_and_liger_hit_on_a_second_machine(gpu
     assert (reused.timed, reused.chosen, reused.messages) == ([], [8, 8], ["2 reused, 0 tuned"])
 
 
-def test_inductor_entry_of_the_first_release_for_another_gpu_index_still_hits(ns, gpu_machine):
-    machine = gpu_machine("only", "inductor")
-    old_hash = machine.run(fastest=512, STAND_IN_INDEX="1").report["old_hash"]
-    (entry,) = ns.get("entries")["entries"]
-    name, new_hash, rest = entry["hlo"].split(" ", 2)
-    assert old_hash != new_hash
-    ns.post("bump")
-    ns.write(
-        {part: entry[part] for part in ("kind", "device", "version", "result")}
-        | {"hlo": f"{name} {old_hash} {rest}"}
-    )
-    assert machine.run(fastest=1024, STAND_IN_INDEX="1").chosen == 512
-
-
 @pytest.mark.parametrize("framework", ["triton", "helion"])
 def test_machines_that_start_together_time_a_kernel_once(gpu_machine, framework):
     def start(fastest):
@@ -155,12 +140,9 @@ def test_machines_that_start_together_time_a_kernel_once(gpu_machine, framework)
     assert (sorted(first.timed + second.timed), first.chosen) == ([512, 1024], second.chosen)
 
 
-@pytest.mark.parametrize(
-    ("framework", "variables"),
-    [*((plugin, {"TUNECACHE_PLUGINS": plugin}) for plugin in FRAMEWORKS), *FRAMEWORK_VARIABLES.items()],
-    ids=lambda value: value if isinstance(value, str) else min(value),
-)
-def test_variables_alone_turn_a_plugin_on(ns, gpu_machine, framework, variables):
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_variable_alone_turns_a_plugin_on(ns, gpu_machine, framework):
+    variables = {"TUNECACHE_PLUGINS": framework}
     assert gpu_machine("first", framework).run_standalone(fastest=512, **variables).messages == []
     reused = gpu_machine("second", framework).run_standalone(fastest=1024, **variables)
     assert (reused.timed, reused.chosen) == ([], 512)
@@ -252,20 +234,6 @@ def test_triton_key_is_tritons_own_whatever_constants_the_kernel_left_out(gpu_ma
     machine.run("dtype-in-key", fastest=1024)
     reused = machine.run("dtype-in-key", "other-constant", fastest=512)
     assert (reused.timed, reused.chosen) == ([], 1024)
-
-
-def test_triton_entry_of_the_first_release_with_constants_in_its_key_still_hits(ns, gpu_machine):
-    machine = gpu_machine("only", "triton")
-    machine.run(fastest=512)
-    (entry,) = ns.get("entries")["entries"]
-    old_hlo = re.sub(r"do_bench=\w+", "dtype=triton.language.float32, WIDTH=2", entry["hlo"])
-    # Triton's hash covers the key's parts, so the old one must come from Triton too.
-    old_hlo = f"{old_hlo.rpartition(' ')[0]} {machine.run('old-hash', fastest=512).report['old_hash']}"
-    old_result = {name: value for name, value in json.loads(entry["result"]).items() if name != "benchmark"}
-    ns.post("bump")
-    key = {part: entry[part] for part in ("kind", "device", "version")} | {"hlo": old_hlo}
-    ns.write(key | {"result": json.dumps(old_result)})
-    assert machine.run(fastest=1024, options=["--frozen"]).chosen == 512
 
 
 def test_triton_winner_that_does_not_compile_for_this_launch_is_skipped(gpu_machine):

@@ -1,18 +1,28 @@
 """A simulated build machine, with a local directory and an installed JAX, that runs `tunecache run`."""
 
 import json
+import os
 import re
 import shlex
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
+
+import pytest
 
 from tests.support.processes import ROOT
 from tests.support.samples import CLASSIC
 from tests.support.server import COMMAND, environment
+from tunecache.agent.local import folders, outbox
+from tunecache.client.mirror.database import FILE_NAME, Database
 
 _VARIABLES_THAT_RUN_DETECTS = ("GITHUB_", "GITLAB_", "BUILDKITE", "SLURM_", "XLA_", "JAX_", "TEST_UNDECLARED")
 _DETAILS = tuple(f"tunecache: {start}: " for start in ("job", "tuning time", "JAX's compile time", "missed"))
+
+needs_root = pytest.mark.skipif(
+    os.geteuid() != 0 and not os.environ.get("CI"), reason="only root can mount disks and act as two users"
+)
 
 
 def without_details(lines):
@@ -59,8 +69,15 @@ class Machine:
         """Run `code` at the start of every Python on this machine, that of `tunecache` included."""
         (self.packages / "sitecustomize.py").write_text(code)
 
-    def waiting_files(self):
-        return sorted(self.state.glob("*/outbox*/*"))
+    def database(self):
+        return closing(
+            Database(folders.namespace_folder({"TUNECACHE_DIR": str(self.state)}, self.ns.name) / FILE_NAME)
+        )
+
+    def waiting(self):
+        """Count the results that the machine has not shared."""
+        with self.database() as database:
+            return sum(outbox.counts(database).values())
 
     def start(self, *arguments, env=(), subcommand="run", patient=True, launcher=(), **options):
         if patient and subcommand == "run":

@@ -18,7 +18,7 @@ import pytest
 import redis
 
 ROOT = Path(__file__).parents[2]
-_used_ports = set()
+_reservations = []
 
 
 def which(name):
@@ -42,15 +42,12 @@ def find_program(name):
 
 
 def free_port():
-    """Return a free port. It is below the kernel's range for outgoing connections, so it stays free."""
-    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
-    first = 12000 + (os.getppid() % 10) * 2000 + worker % 4 * 500
-    for port in range(first, first + 500):
-        with socket.socket() as probe:
-            if port not in _used_ports and probe.connect_ex(("127.0.0.1", port)) != 0:
-                _used_ports.add(port)
-                return port
-    raise AssertionError(f"No port is free from {first} to {first + 499}.")
+    """Return a free port. It stays bound, which keeps it from others but lets a server listen on it."""
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    _reservations.append(reservation)
+    return reservation.getsockname()[1]
 
 
 def wait_until(condition, what, seconds=60):

@@ -71,7 +71,7 @@ def leave():
 
     # JAX never frees the backend of an absent GPU, so the plugin is shown the CPU's instead.
     backend, coordination = weakref.ref(load_jax().devices()[0].client), global_state.client
-    sys.modules["_tunecache_plugins.jax"]._describe(backend())
+    sys.modules["_tunecache_plugins.jax.compiles"]._describe(backend())
     load_jax().clear_caches()
     clear_backends()
     load_jax().distributed.shutdown()

@@ -44,8 +44,6 @@ def compile_and_check(ns, release, tmp_path, flags="", *options, toolchain=""):
     """Compile from pulled entries, and return XLA's (hits, misses) and `check`'s report on its dump."""
     cache, dump = tmp_path / "cache", tmp_path / "dump"
     source = "--xla_gpu_per_fusion_autotune_cache_dir"
-    if release == "0.12.2":
-        cache, source = tmp_path / "cache.pb", "--xla_gpu_load_autotune_results_from"
     ns.cli("pull", cache, "--toolchain", toolchain)
     dumping = f"--xla_dump_to={dump} --xla_dump_hlo_pass_re=autotun"
     programs = compile_programs(release, f"{dumping} {source}={cache} {flags}", *options)

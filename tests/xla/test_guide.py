@@ -49,7 +49,7 @@ def script_with_steps(*steps):
 
 def run_in(folder, ns, *command):
     variables = environment(url=ns.server.url, token="unused", namespace=ns.name, dir=folder / "state")
-    paths = (folder, Path(python_with("0.12.1")).parent, sysconfig.get_path("scripts"), variables["PATH"])
+    paths = (folder, Path(python_with("0.12.2")).parent, sysconfig.get_path("scripts"), variables["PATH"])
     variables |= {"PATH": ":".join(map(str, paths)), "JAX_PLATFORMS": "cpu"}
     done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stderr[-3000:]

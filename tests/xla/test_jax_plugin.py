@@ -16,12 +16,13 @@ from tests.support.processes import ROOT, free_port, wait_until
 from tests.support.samples import H100, entry, fingerprint_entry
 from tests.support.server import environment
 from tests.support.xla import JOB, ORACLE, XlaJob, python_with
+from tunecache.client.mirror import layouts
 
 pytestmark = pytest.mark.xla
 
-every_release = pytest.mark.parametrize("release", ["0.10.2", "0.11.2", "0.12.1"])
-both_formats = pytest.mark.parametrize("release", ["0.10.2", "0.12.1"])
-NEWEST = "0.12.1"
+every_release = pytest.mark.parametrize("release", ["0.10.2", "0.11.2", "0.12.2"])
+both_formats = pytest.mark.parametrize("release", ["0.10.2", "0.12.2"])
+NEWEST = "0.12.2"
 HIT, TUNED = {"hits": 1, "failed": 0}, {"hits": 0, "failed": 0}
 
 
@@ -39,6 +40,11 @@ def machines(ns, tmp_path):
 
 def wait_for_entries(ns, count):
     wait_until(lambda: ns.export()[1]["entries"] == count, f"{count} entries with their keys")
+
+
+def given(job):
+    """Return the entries that XLA found in its directory in the job's last compile."""
+    return layouts.entries_in({name: bytes.fromhex(content) for name, content in job.do("files").items()})
 
 
 def assign_flags(flags):
@@ -60,19 +66,50 @@ def test_running_jobs_share_in_both_directions_and_a_killed_one_has_shared(ns, m
     assert ns.cli("ls", "--device", "H100").stdout.count("NVIDIA H100 80GB HBM3") == 3
 
 
-@both_formats
+@pytest.mark.parametrize("plugins", ["all", "none"])
+def test_frozen_job_compiles_from_what_a_running_job_has_tuned_until_a_bump(ns, machines, plugins):
+    variables = {"TUNECACHE_PLUGINS": plugins}
+
+    def compile_frozen(status):
+        with XlaJob.start(machines[1], NEWEST, "--frozen", env=variables) as job:
+            return job.do("compile 1 2"), job.finish(status)[-1]
+
+    with XlaJob.start(machines[0], NEWEST, env=variables) as running:
+        assert running.do("compile 1 2") == TUNED
+        wait_for_entries(ns, 2)
+        assert compile_frozen(0) == ({"hits": 2, "failed": 0}, "2 reused, 0 tuned")
+        ns.post("bump")
+        # Without the plugin, `run` learns of a miss only from the script's status.
+        assert compile_frozen(125 if plugins == "all" else 0)[0] == {"hits": 0, "failed": 2}
+        assert running.finish() == ["0 reused, 2 tuned and shared"]
+
+
+@every_release
+def test_machine_reuses_what_it_tuned_in_an_outage_and_uploads_it_later(ns, machines, gateway, release):
+    machines[0].run(*gateway.options, "true")
+    gateway.down = True
+    for expected in (TUNED, HIT):
+        with XlaJob.start(machines[0], release, *gateway.options) as job:
+            assert job.do("compile 1") == expected
+            job.finish()
+    gateway.down = False
+    machines[0].run(*gateway.options, "true")
+    assert ns.export()[1]["entries"] == 1
+
+
+@every_release
 def test_links_that_a_job_leaves_serve_the_next_job_but_not_after_a_bump(ns, machines, release):
     def run_job(step):
         with XlaJob.start(machines[0], release) as job:
-            outcome, files = job.do(step), job.do("files")
+            outcome, files = job.do(step), given(job)
             job.finish()
         return outcome, len(files)
 
     assert run_job("compile 1") == (TUNED, 0)
     assert run_job("compile 2") == (TUNED, 1)
     assert run_job("compile 1") == (HIT, 2)
-    # A store's files are checked before each job, even if their links are still in place.
-    damaged, _ = machines[0].state.glob("*/*/0/processes/0/cache/**/*.*")
+    # The files are checked before each job, even if their links are still in place.
+    damaged = next(machines[0].state.rglob("cache/**/*.*"))
     content = damaged.read_bytes()
     damaged.write_bytes(content[:-1])
     assert (run_job("compile 1 2"), damaged.read_bytes()) == (({"hits": 2, "failed": 0}, 2), content)
@@ -136,13 +173,16 @@ def test_bump_reaches_a_running_job_between_compiles(ns, machines):
         assert job.do("compile 1") == HIT
         ns.post("bump")
         assert job.do("compile 2") == TUNED
-        assert job.finish() == ["1 reused, 1 tuned but not shared, since entries were invalidated meanwhile"]
+        assert job.finish()[1:] == [
+            "1 reused, 1 tuned but not shared, since entries were invalidated meanwhile"
+        ]
 
 
 def test_machines_with_different_system_cudnn_both_hit(machines):
     for options, expected in (([], "tuned and shared"), (["--frozen"], "2 reused, 0 tuned")):
         for machine, dnn in zip(machines, ("9.10.0", "9.12.0"), strict=False):
-            with XlaJob.start(machine, NEWEST, *options, env={"ORACLE_DNN": dnn}) as job:
+            # Without a GPU, JAX 0.12.2 chooses a convolution that does not depend on cuDNN.
+            with XlaJob.start(machine, "0.12.1", *options, env={"ORACLE_DNN": dnn}) as job:
                 assert job.do("compile conv")["failed"] == 0
                 assert job.finish()[-1].endswith(expected)
 
@@ -157,7 +197,8 @@ def test_offline_job_uses_what_an_earlier_one_tuned(machines, gateway):
 
 def test_device_that_xla_names_differently_costs_one_job_and_no_more(machines):
     wrong_spec = (
-        "exec load_jax(); plugin = sys.modules['_tunecache_plugins.jax']; describe = plugin._describe; "
+        "exec load_jax(); plugin = sys.modules['_tunecache_plugins.jax.compiles']; "
+        "describe = plugin._describe; "
         "plugin._describe = lambda backend, d=describe: (d(backend)[0].replace('132', '131'), 'h100')"
     )
     for expected, warnings in ((TUNED, 1), (HIT, 0)):
@@ -227,12 +268,12 @@ def test_ranks_see_identical_entries_during_writes_and_start_in_an_outage(ns, ma
     with ranks() as (first, second), constant_writes(ns, release):
         wait_until(lambda: ns.export()[1]["entries"] > 5, "the first writes")
         assert second.do("compile 1") == HIT
-        agreed = second.do("files")
+        agreed = given(second)
         wait_until(lambda: ns.export()[1]["entries"] > len(agreed), "later writes")
         gateway.down = True
-        assert (first.do("compile 1"), first.do("files"), len(agreed) > 5) == (HIT, agreed, True)
+        assert (first.do("compile 1"), given(first), len(agreed) > 5) == (HIT, agreed, True)
         gateway.down = False
-        assert (second.do("compile 2"), second.do("files")) == (TUNED, agreed)
+        assert (second.do("compile 2"), given(second)) == (TUNED, agreed)
 
     gateway.down = True
     with ranks() as jobs:

@@ -19,7 +19,7 @@ def compile_under(machine, release, programs, *options, status=0, **keywords):
     return outcome, job.stderr
 
 
-@pytest.mark.parametrize("release", ["0.10.2", "0.11.2", "0.12.1"])
+@pytest.mark.parametrize("release", ["0.10.2", "0.11.2", "0.12.2"])
 def test_lock_file_rebuilds_a_job_with_no_server_and_a_frozen_miss_is_explained(tmp_path, release):
     locks = [tmp_path / "first.lock", tmp_path / "second.lock"]
     with Server() as server:

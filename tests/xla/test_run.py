@@ -7,13 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.machine import Machine, through_shell
-from tests.support.samples import CLASSIC, FINGERPRINT, OLDER_FINGERPRINT
+from tests.support.samples import CLASSIC, FINGERPRINT, NEWEST_FINGERPRINT, OLDER_FINGERPRINT
 from tests.support.server import environment
 from tests.support.xla import ORACLE, assert_all_missed, gemm_tiles, hits, python_with
 
 pytestmark = pytest.mark.xla
 
-FIXTURES = {"0.10.2": CLASSIC, "0.11.2": OLDER_FINGERPRINT, "0.12.1": FINGERPRINT}
+FIXTURES = {
+    "0.10.2": CLASSIC,
+    "0.11.2": OLDER_FINGERPRINT,
+    "0.12.1": FINGERPRINT,
+    "0.12.2": NEWEST_FINGERPRINT,
+}
 
 
 @pytest.fixture
@@ -37,7 +42,7 @@ def compile_under_run(machine, release, *options, **keywords):
     return json.loads(machine.run("--timeout", 30, *options, "--", *command, **keywords).stdout)["programs"]
 
 
-def test_three_releases_compile_at_once_under_frozen_until_a_bump(ns, machine):
+def test_all_releases_compile_at_once_under_frozen_until_a_bump(ns, machine):
     warm(ns, *FIXTURES)
     with ThreadPoolExecutor(3) as pool:
         for programs in pool.map(lambda release: compile_under_run(machine, release, "--frozen"), FIXTURES):
@@ -48,7 +53,7 @@ def test_three_releases_compile_at_once_under_frozen_until_a_bump(ns, machine):
         assert_all_missed(compile_under_run(machine, release, "--frozen", status=1))
 
 
-@pytest.mark.parametrize("release", ["0.10.2", "0.12.1"])
+@pytest.mark.parametrize("release", ["0.10.2", "0.12.2"])
 def test_entries_hit_beside_jaxs_cache_whose_key_is_as_without_tunecache(ns, machine, tmp_path, release):
     warm(ns, release)
     command = [python_with(release), ORACLE, "matmul_bf16"]

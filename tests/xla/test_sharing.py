@@ -9,7 +9,7 @@ from tests.support.machine import Machine
 from tests.support.samples import entry
 from tests.support.xla import ORACLE, assert_all_missed, hits, python_with
 
-pytestmark = [pytest.mark.xla, pytest.mark.parametrize("release", ["0.10.2", "0.11.2", "0.12.1"])]
+pytestmark = [pytest.mark.xla, pytest.mark.parametrize("release", ["0.10.2", "0.11.2", "0.12.2"])]
 
 # Each of these programs has one kernel to tune.
 TWO_PROGRAMS = ["matmul_bf16", "matmul_f16"]

@@ -6,12 +6,13 @@ A claim only saves work. Whatever goes wrong with one, the waiting process ends 
 import secrets
 import threading
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from tunecache.agent.remote import Remote
-from tunecache.client import entries
+from tunecache.client.api import Fields
 from tunecache.core.errors import TunecacheError
 from tunecache.core.keys import Key
 from tunecache.kinds import helion, triton
@@ -34,7 +35,7 @@ _RENEWAL_SECONDS = 3.0
 _SHORTEST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 2.0
 
-ClaimState = Literal["go", "wait", "join"]
+ClaimState = Literal["hit", "go", "wait", "join"]
 
 
 @dataclass(slots=True)
@@ -61,8 +62,10 @@ def _is_slow(key: Key, claim: _Claim) -> bool:
 class Claims:
     """The claims of one job's processes."""
 
-    def __init__(self, remote: Remote) -> None:
+    def __init__(self, remote: Remote, look_up: Callable[[Sequence[Key], Fields], list[str]]) -> None:
+        """`look_up` asks the server for keys, with more fields in the request, and returns their statuses."""
         self._remote = remote
+        self._look_up = look_up
         self._id = secrets.token_hex(16)
         self._lock = threading.Lock()
         self._claims: dict[Key, _Claim] = {}
@@ -150,12 +153,4 @@ class Claims:
         claim.ask_at = now + pause
 
     def _request(self, *keys: Key) -> list[str]:
-        response = self._remote.api.lookup(
-            {
-                "keys": list(map(entries.key_fields, keys)),
-                "claim_seconds": _LEASE_SECONDS,
-                "claim_id": self._id,
-                "counted": False,
-            }
-        )
-        return [result["status"] for result in response["results"]]
+        return self._look_up(keys, {"claim_seconds": _LEASE_SECONDS, "claim_id": self._id})

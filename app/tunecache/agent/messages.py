@@ -14,6 +14,7 @@ class Messages:
     def __init__(self, log: Callable[[str], None], *, strict: bool) -> None:
         self._log = log
         self._strict = strict
+        self.has_command_started = False
         self._lock = threading.Lock()
         self._printed: set[str] = set()
         self._warnings: set[str] = set()
@@ -37,6 +38,8 @@ class Messages:
 
     def fail(self, cause: str, consequence: str = "") -> None:
         """Report a failure of the cache. Only the first is printed, since the rest usually follow from it."""
+        if self._strict and not self.has_command_started:
+            raise TunecacheError(cause)
         with self._lock:
             is_first = not self.has_failure
             self.failure = self.failure or cause

@@ -1,17 +1,22 @@
 """The agent's connection to the server, with a circuit breaker."""
 
+import hashlib
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
 
-from tunecache.agent.disk_space import NoRoomError
+from tunecache.agent.local.outbox import UNKNOWN
 from tunecache.agent.messages import Messages
 from tunecache.client.api import ApiClient
-from tunecache.core.errors import TunecacheError
-from tunecache.plugins.job_config import JobConfig
+from tunecache.client.connection import setting
+from tunecache.core.defaults import DEFAULT_URL
+from tunecache.core.errors import AccessDeniedError, TunecacheError
+from tunecache.plugins.protocol.job_config import JobConfig
 
 _FIRST_RETRY_SECONDS = 2.0  # A server restarts in a few seconds, and the job tunes alone until it is back.
 _LONGEST_RETRY_SECONDS = 60.0
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 class Backoff:
@@ -47,8 +52,12 @@ class Remote:
         self._messages = messages
         self._api: ApiClient | None = None
         self._backoff = Backoff(_FIRST_RETRY_SECONDS)
-        self.is_up = not config.offline
-        self.epoch: str | None = None  # This is the last epoch that was seen.
+        self.token = token_id(token)
+        # With a token, a missing URL is a mistake. The results then wait for a run that has both.
+        self.server = server_id(config.url) if config.url or self.token == token_id("") else UNKNOWN
+        self.is_up = config.reachable and not config.offline
+        self.is_refused = False  # A refused token is no outage, so it gets nothing from the machine either.
+        self.epoch: str | None = None  # This is the last epoch that this machine has seen.
 
     @property
     def api(self) -> ApiClient:
@@ -63,24 +72,53 @@ class Remote:
         """Learn the current epoch, with the cheapest request that checks the token too."""
         self.epoch = self.api.lookup({"keys": []})["epoch"]
 
+    def switch_token(self, token: str) -> None:
+        self._token, self.token, self._api = token, token_id(token), None
+        self._backoff.record_success()
+        self.is_up, self.is_refused = True, False
+        with self.reading("Kernels are tuned without the cache."):
+            self.ping()
+
     @contextmanager
     def reading(self, consequence: str) -> Iterator[None]:
         """Turn a failure into a message that ends with `consequence`, and stop using the server."""
         try:
             yield
         except TunecacheError as error:
-            if not isinstance(error, NoRoomError):
-                self.mark_down()
+            self.mark_down(error)
             self._messages.fail(str(error), consequence)
 
-    def mark_down(self) -> None:
+    def mark_down(self, error: TunecacheError) -> None:
         self.is_up = False
+        self.is_refused |= isinstance(error, AccessDeniedError)
         self._backoff.record_failure()
 
     def reconnect_if_due(self) -> None:
         if not (self.is_up or self._config.offline) and self._backoff.is_due:
-            self._backoff.record_failure()
-            with suppress(TunecacheError):
+            try:
                 self.ping()
+            except TunecacheError as error:
+                self.mark_down(error)
+            else:
                 self._backoff.record_success()
-                self.is_up = True
+                self.is_up, self.is_refused = True, False
+
+
+def server_id(url: str | None) -> str:
+    """Return an id that ignores the URL's letter case, default port, password and trailing slash."""
+    url = url or DEFAULT_URL
+    with suppress(ValueError):  # The connection reports what is wrong with the URL.
+        parts = urlsplit(url.strip())
+        port = parts.port or _DEFAULT_PORTS.get(parts.scheme)
+        url = f"{parts.scheme}://{parts.hostname}:{port}{parts.path.rstrip('/')}"
+    return _id_of(url)
+
+
+def token_id(token: str | None = None) -> str:
+    """Return the id of a token, by default the environment's. Having no token gives an id too."""
+    return _id_of(setting("TOKEN", token, "").strip())
+
+
+def _id_of(text: str) -> str:
+    """Return an id that can be written to disk, since it reveals no secret."""
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:12]

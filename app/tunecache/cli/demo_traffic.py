@@ -123,7 +123,7 @@ class SyntheticTraffic:
     def _new_key(self, machine: _Machine) -> Key:
         return _key(machine, 8 * self._random.randint(1, 500), 128 * self._random.randint(1, 64), 4096)
 
-    def _look_up(self, keys: list[Key]) -> dict[Key, LookupResultJson]:
+    def _look_up(self, keys: list[Key]) -> dict[Key, LookupResult]:
         """Look keys up without counting them, since the job's report does that."""
         response = self._api.lookup({"keys": list(map(entries.key_fields, keys)), "counted": False})
         return dict(zip(keys, response["results"], strict=True))

@@ -17,7 +17,7 @@ def doctor(url: str | None, namespace: str, command: tuple[str, ...], as_json: b
     The command looks for JAX and the plugins' frameworks where `run` would look for them for COMMAND. Without
     COMMAND, it looks in the Python on PATH.
     """
-    from tunecache.runner.doctor import run_checks
+    from tunecache.cli.doctor_checks import run_checks
 
     findings = list(run_checks(url, namespace, command))
     if as_json:

@@ -166,6 +166,11 @@ def _print_upload(report: dict[str, Any]) -> None:
         f"Pushed {pluralize(sum(counts.values()))} from {pluralize(report['files'], 'file', 'files')} "
         f"to namespace {report['namespace']}: {', '.join(parts)}."
     )
+    if left_out := report["invalidated_since_pull"]:
+        output.note(
+            f"Left out {pluralize(left_out)} that this namespace has invalidated since the pull. "
+            "`tunecache undo` reverses a bump or an invalidation, and --replace stores them all the same."
+        )
     if report["stamped"]:
         output.echo(
             f"{pluralize(report['stamped'], 'key', 'keys')} had no version and got version "

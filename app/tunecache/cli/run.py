@@ -8,17 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-from click.core import ParameterSource
 
 from tunecache.cli import options, output
-from tunecache.core.errors import TunecacheError
+from tunecache.core.errors import CACHE_FAILURE, TunecacheError
 from tunecache.core.validation import check_toolchain, parse_labels
 
 if TYPE_CHECKING:
-    from tunecache.runner.session import RunSession
+    from tunecache.agent.agent import Agent
 
-# `env` and `timeout` use the same statuses, to tell their own failures from the command's.
-_CACHE_FAILURE = 125
+# Shells use the same statuses.
 _CANNOT_RUN = 126
 _NOT_FOUND = 127
 
@@ -93,27 +91,22 @@ def run(
         values |= {"labels": parse_labels(label), "toolchain": check_toolchain(values["toolchain"])}
     except TunecacheError as error:
         raise click.UsageError(str(error)) from None
-    values["url_was_given"] = (
-        click.get_current_context().get_parameter_source("url") != ParameterSource.DEFAULT
-    )
-    from tunecache.runner import detection, process
+    from tunecache.runner import detection, plugins, process
 
     try:
+        selection = plugins.selection(os.environ, is_offline=values["offline"] and not locked)
         # The detection runs in a subprocess while the remaining modules are imported.
-        wait_for_detection = detection.detect(command, os.environ, values["timeout"])
-        from tunecache.plugins.job_config import JobConfig
-        from tunecache.runner import locking
-        from tunecache.runner.session import RunSession
+        wait_for_detection = detection.detect(command, os.environ, selection, values["timeout"])
+        from tunecache.agent.agent import Agent
+        from tunecache.plugins.protocol.job_config import JobConfig
 
-        if write_lock:
-            locking.check_target(write_lock)
-        session = RunSession(command, wait_for_detection(), JobConfig(**values), _log)
-        variables = session.prepare()
+        agent = Agent(JobConfig(**values), wait_for_detection(), None, _log)
+        variables = agent.prepare() | plugins.variables(selection, os.environ)
     except Exception as error:  # Not even a bug in tunecache may fail a build.
         _add_failure_to_github_summary(command[0], error)
         if _report_failure(error, "The command runs without the cache.", strict=values["strict"]):
-            raise SystemExit(_CACHE_FAILURE) from None
-        session = None
+            raise SystemExit(CACHE_FAILURE) from None
+        agent = None
         variables = {}
 
     gc.freeze()
@@ -124,8 +117,8 @@ def run(
         _log(f"cannot run {command[0]}: {getattr(error, 'strerror', error)}.")
         raise SystemExit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN) from None
 
-    if session:
-        status = _finish(session, status, write_lock, strict=values["strict"], as_json=as_json)
+    if agent:
+        status = _finish(agent, status, strict=values["strict"], as_json=as_json)
     process.exit_with_status(status)
 
 
@@ -147,39 +140,28 @@ def _with_implied_options(
     if locked:
         values = values | {"locked": str(locked.absolute()), "frozen": True, "offline": True}
     strict = values["strict"] or values["frozen"] or has_snapshot or write_lock is not None
-    return values | {"strict": strict, "writes_lock": write_lock is not None}
+    return values | {"strict": strict, "write_lock": write_lock and str(write_lock)}
 
 
-def _finish(
-    session: "RunSession", status: int, write_lock: Path | None, *, strict: bool, as_json: bool
-) -> int:
+def _finish(agent: "Agent", status: int, *, strict: bool, as_json: bool) -> int:
     """End the job after the command has exited with `status`, and return the status of the run."""
     from tunecache.runner import summary
 
-    outcome = None
     try:
-        outcome = session.finish(command_succeeded=status == 0)
-        if (outcome.failed and status == 0) or (outcome.stopped_by_plugin and status > 0):
-            status = _CACHE_FAILURE
-        if write_lock and status == 0:
-            session.write_lock(write_lock, outcome)
-        elif write_lock:
-            _log(f"the run has failed, so {write_lock} is not written.")
+        outcome = agent.finish(status)
     except (Exception, KeyboardInterrupt) as error:
-        if _report_failure(error, "New results may not have been shared.", strict=strict) and status == 0:
-            status = _CACHE_FAILURE
-    if outcome:
-        with suppress(Exception, KeyboardInterrupt):  # Reporting never fails a job.
-            report = session.report_end(outcome, status if status >= 0 else 128 - status)
-            for line in summary.lines_for_misses(report):
+        must_fail = _report_failure(error, "New results may not have been shared.", strict=strict)
+        return CACHE_FAILURE if must_fail and status == 0 else status
+    with suppress(Exception, KeyboardInterrupt):  # Reporting never fails a job.
+        for line in summary.lines_for_misses(outcome):
+            _log(line)
+        if as_json:
+            _log(json.dumps(summary.to_json(outcome)), prefix="")
+        else:
+            for line in summary.to_lines(outcome):
                 _log(line)
-            if as_json:
-                _log(json.dumps(summary.to_json(report)), prefix="")
-            else:
-                for line in summary.to_lines(report):
-                    _log(line)
-            summary.add_to_github_summary(summary.to_markdown(report), os.environ)
-    return status
+        summary.add_to_github_summary(summary.to_markdown(outcome), os.environ)
+    return outcome.status
 
 
 def _add_failure_to_github_summary(program: str, error: Exception) -> None:

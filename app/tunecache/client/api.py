@@ -167,8 +167,10 @@ class ApiClient:
     def pin_snapshot(self, name: str) -> schemas.SnapshotOut:
         return self._post(self._path("snapshots"), {"name": name}, expect="epoch")
 
-    def export_file(self, query: Fields, download: Callable[[httpx.Response], None]) -> dict[str, Any]:
-        """Stream an export to `download`, and return the server's report on it.
+    def export_file(
+        self, query: Fields, download: Callable[[httpx.Response, Fields], None]
+    ) -> dict[str, Any]:
+        """Stream an export to `download`, which also gets the server's report on it. Return that report.
 
         `download` is called again on each retry, and must then start from the beginning.
         """
@@ -176,8 +178,9 @@ class ApiClient:
         def consume(response: httpx.Response) -> dict[str, Any]:
             if _EXPORT_REPORT_HEADER not in response.headers:
                 raise responses.not_tunecache(response, self.url)
-            download(response)
-            return dict(json.loads(response.headers[_EXPORT_REPORT_HEADER]))
+            report = dict(json.loads(response.headers[_EXPORT_REPORT_HEADER]))
+            download(response, report)
+            return report
 
         return self._connection.request("GET", self._path("export"), consume, query=query, slow=True)
 

@@ -67,6 +67,14 @@ def _look_up_encoded(api: ApiClient, keys: Sequence[bytes]) -> list[str | bytes 
     ]
 
 
+def answers(api: ApiClient, keys: Sequence[Fields], options: Fields) -> list[tuple[Fields, str | None]]:
+    """Return the server's whole answer for each key, with the epoch in which it was given."""
+    responses = batches.send_all(
+        api, options, "keys", list(map(batches.encode, keys)), _LOOKUP_KEYS, api.lookup
+    )
+    return [(answer, response["epoch"]) for response in responses for answer in response["results"]]
+
+
 def write(
     api: ApiClient,
     entries: Sequence[Fields],

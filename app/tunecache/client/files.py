@@ -12,14 +12,10 @@ def read_whole(path: str | int) -> bytes:
         return file.readall()
 
 
-def write_whole(
-    path: str, content: bytes, flags: int = os.O_TRUNC, times_ns: tuple[int, int] | None = None
-) -> None:
+def write_whole(path: str, content: bytes, flags: int = os.O_TRUNC) -> None:
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o666)
     try:
         while content:
             content = content[os.write(descriptor, content) :]
-        if times_ns:
-            os.utime(descriptor, ns=times_ns)
     finally:
         os.close(descriptor)

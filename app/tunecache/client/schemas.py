@@ -200,6 +200,7 @@ class LookupResult(TypedDict):
     tuning_seconds: NotRequired[float | None]
     digest: str
     status: Literal["hit", "miss", "claimed", "pending"]
+    cannot_share: NotRequired[Literal["outdated", "quota"] | None]
 
 
 class NamespaceOut(TypedDict):
@@ -375,12 +376,6 @@ class UndoOut(TypedDict):
     dry_run: bool
 
 
-class UsageOut(TypedDict):
-    """The id of the report that was recorded."""
-
-    id: str
-
-
 class Warming(TypedDict):
     """The hits and misses of jobs that warm the cache."""
 
@@ -436,6 +431,7 @@ class EntryIn(TypedDict):
     links: NotRequired[list[dict[str, str]] | None]
     classic_hlo: NotRequired[str | None]
     namespace_version: NotRequired[int | None]
+    pulled_in: NotRequired[str | None]
 
 
 class ExplainedKey(TypedDict):
@@ -498,6 +494,7 @@ class JobKernelIn(TypedDict):
     hlo: NotRequired[str | None]
     classic_hlo: NotRequired[str | None]
     age_seconds: NotRequired[float]
+    in_outage: NotRequired[bool]
 
 
 class JobReportIn(TypedDict):
@@ -555,6 +552,7 @@ class LookupIn(TypedDict):
     keys: list[KeyIn]
     claim_seconds: NotRequired[float | None]
     claim_id: NotRequired[str | None]
+    since_epoch: NotRequired[str | None]
     labels: NotRequired[dict[str, str]]
     warm: NotRequired[bool]
     counted: NotRequired[bool]
@@ -612,31 +610,6 @@ class UndoIn(TypedDict):
     reason: NotRequired[str | None]
     audit_id: NotRequired[int | None]
     dry_run: NotRequired[bool]
-
-
-class UsageCount(TypedDict):
-    """A job's hits and misses for one kind, device and version."""
-
-    kind: NotRequired[str]
-    device: NotRequired[str | None]
-    version: NotRequired[int | str | None]
-    hits: NotRequired[int]
-    misses: NotRequired[int]
-    timed_hits: NotRequired[int]
-    saved_seconds: NotRequired[float]
-    tuned: NotRequired[dict[str, float]]
-
-
-class UsageIn(TypedDict):
-    """A job's report of how it used the cache."""
-
-    id: str
-    warm: NotRequired[bool]
-    hits_known: NotRequired[bool]
-    counts: list[UsageCount]
-    missed: NotRequired[list[KeyIn]]
-    age_seconds: NotRequired[float]
-    labels: NotRequired[dict[str, str]]
 
 
 class WriteIn(TypedDict):

@@ -68,6 +68,7 @@ class Metadata:
     classic_hlo: str | None = None  # If the key's hlo is a fingerprint, this is the HLO text behind it.
     namespace_version: int | None = None
     tuning_seconds: float | None = None
+    pulled_in: str | None = None  # `pull` got the entry in this epoch, of this namespace or of another.
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,9 +150,13 @@ class Outcome:
 
 
 def count_statuses(statuses: Iterable[Status], *, may_be_outdated: bool) -> dict[Status, int]:
-    """Count the outcomes of a write. A caller that gave no `since_epoch` does not expect `outdated`."""
+    """Count the outcomes of a write. `outdated` is listed only if it occurs or may."""
     counts = Counter(statuses)
-    return {status: counts[status] for status in get_args(Status) if may_be_outdated or status != "outdated"}
+    return {
+        status: counts[status]
+        for status in get_args(Status)
+        if may_be_outdated or counts[status] or status != "outdated"
+    }
 
 
 @dataclass(frozen=True, slots=True)

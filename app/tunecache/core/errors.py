@@ -6,6 +6,9 @@ from typing import Self, TypeVar
 T = TypeVar("T")
 U = TypeVar("U")
 
+# `run` exits with this status for its own failures. `env` and `timeout` tell theirs from the command's alike.
+CACHE_FAILURE = 125
+
 
 class TunecacheError(Exception):
     """The base class of all tunecache errors. A message says where, what went wrong, and what to do."""

@@ -32,6 +32,7 @@ def to_fields(metadata: Metadata) -> dict[str, object]:
         "links": [link._asdict() for link in metadata.links],
         "classic_hlo": metadata.classic_hlo,
         "namespace_version": metadata.namespace_version,
+        "pulled_in": metadata.pulled_in,
     }
     present = {name: value for name, value in fields.items() if value}
     return {**present, **tuning_time_fields(metadata.tuning_seconds)}
@@ -62,6 +63,7 @@ def from_fields(kind: str, fields: Mapping[str, Any], limits: Limits) -> Metadat
         classic_hlo=classic_hlo,
         namespace_version=namespace_version,
         tuning_seconds=None if tuning_seconds is None else check_tuning_seconds(tuning_seconds),
+        pulled_in=check_text("pulled_in", _optional(fields, "pulled_in", str) or "") or None,
     )
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from tunecache.core.entries import Submission
+from tunecache.core.entries import Metadata, Submission
 from tunecache.core.errors import InvalidInputError
 from tunecache.core.limits import Limits
-from tunecache.formats import jsonl, other_files, xla_reader
+from tunecache.formats import jsonl, other_files, pull_marks, xla_reader
 from tunecache.kinds.xla import fingerprint
 
 Item = Submission | InvalidInputError
@@ -31,7 +31,12 @@ def read(data: bytes, name: str, limits: Limits, on_item: Callable[[Item], None]
         on_item(item)
         if isinstance(item, Submission):
             submissions.append(item)
-    return submissions if is_json else fingerprint.oldest_first(submissions)
+    if is_json:
+        return submissions
+    if epoch := pull_marks.epoch_in(data):
+        pulled = Metadata(pulled_in=epoch)
+        submissions = [Submission(submission.key, submission.result, pulled) for submission in submissions]
+    return fingerprint.oldest_first(submissions)
 
 
 def _refuse_other_files(data: bytes, name: str) -> None:

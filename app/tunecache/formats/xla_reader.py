@@ -9,7 +9,7 @@ from tunecache.core.entries import Submission
 from tunecache.core.errors import InvalidInputError, TooLargeError, excerpt
 from tunecache.core.limits import Limits
 from tunecache.core.lines import Lines
-from tunecache.formats import xla_fast_reader
+from tunecache.formats import pull_marks, xla_fast_reader
 from tunecache.kinds.xla import classic, fingerprint, results
 from tunecache.kinds.xla.paths import CLASSIC_FILE
 from tunecache.kinds.xla.proto import messages, text, wire
@@ -157,6 +157,8 @@ def _read_binary(data: bytes, name: str, limits: Limits) -> _Items:
             if isinstance(value, bytes) and _CONTROL.search(value):
                 raise InvalidInputError("this is not an XLA results file, in text or binary form.")
             file.count_other(value if field_number == 1 and isinstance(value, int) else None)
+        elif field_number == pull_marks.BINARY_FIELD:
+            file.count_other(None)
         else:
             raise InvalidInputError(f"field {field_number} is not a field of an XLA results file.")
     file.finish()

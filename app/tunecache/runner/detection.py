@@ -5,14 +5,13 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 
-from tunecache.agent.toolchain import Toolchain, toolchain_of
-from tunecache.plugins.frameworks import FRAMEWORKS, OTHER_XLA_PACKAGES, PLUGINS_VARIABLE
+from tunecache.agent.command import Command
+from tunecache.plugins.bootstrap.frameworks import FRAMEWORKS, PLUGINS_VARIABLE, PluginSelection
 
 _PYTHON = re.compile(r"python[\d.]*t?")
 _ASSIGNMENT = re.compile(r"(PATH|PYTHONPATH|PYTHONHOME)=(.*)", re.DOTALL)
@@ -48,34 +47,29 @@ _WITHOUT_PLUGINS = re.compile(
 _MIN_WAIT_SECONDS = 2.0
 
 
-@dataclass(frozen=True, slots=True)
-class Installed:
-    """What is installed in the command's Python environment."""
-
-    toolchain: Toolchain | None
-    plugins: tuple[str, ...]  # The plugins whose frameworks are installed.
-    has_other_xla: bool = False  # This is true if a package without a plugin uses XLA.
-    # This is true if the command itself starts this Python, in a way that imports the plugins.
-    loads_plugins: bool = False
-    # Why the command's Python did not answer. If it is set, the other fields mean nothing.
-    failure: str | None = None
-
-    @property
-    def jax(self) -> tuple[int, ...] | None:
-        return self.toolchain.jax if self.toolchain else None
-
-
 def detect(
-    command: Sequence[str], environment: Mapping[str, str], timeout: float = _MIN_WAIT_SECONDS
-) -> Callable[[], Installed]:
+    command: Sequence[str], environment: Mapping[str, str], selection: PluginSelection, timeout: float
+) -> Callable[[], Command]:
     """Start the command's Python in the background, and return a function that waits for what it finds."""
     environment = dict(environment)
     python, loads_plugins = _python_of(command, environment)
     probe = _start_probe(python, environment) if python else None
 
-    def wait() -> Installed:
-        installed = _wait_for_probe(probe, max(timeout, _MIN_WAIT_SECONDS)) if probe else _installed_in(())
-        return replace(installed, loads_plugins=loads_plugins)
+    def wait() -> Command:
+        folders, failure = _wait_for_probe(probe, max(timeout, _MIN_WAIT_SECONDS)) if probe else ([], None)
+        packages: list[str] = []
+        for folder in folders:
+            with suppress(OSError):
+                packages += sorted(os.listdir(folder or "."))  # noqa: PTH208
+        return Command(
+            program=command[0],
+            packages=packages,
+            frameworks=tuple(framework.plugin for framework in FRAMEWORKS if framework.package in packages),
+            enabled_plugins=selection.plugins,
+            loads_plugins=loads_plugins,
+            launcher=remote_launcher(command),
+            failure=failure,
+        )
 
     return wait
 
@@ -93,22 +87,6 @@ def remote_launcher(command: Sequence[str]) -> str | None:
                     texts.append(re.sub(rb"(?m)^\s*#.*", b"", text))
     launcher = _REMOTE_LAUNCHER.search(b" ".join(texts))
     return launcher[1].decode() if launcher else None
-
-
-def _installed_in(folders: Iterable[str]) -> Installed:
-    names: list[str] = []
-    for folder in folders:
-        with suppress(OSError):
-            names += sorted(os.listdir(folder or "."))  # noqa: PTH208
-    return Installed(
-        toolchain=toolchain_of(names),
-        plugins=tuple(framework.plugin for framework in FRAMEWORKS if framework.package in names),
-        has_other_xla=any(package in names for package in OTHER_XLA_PACKAGES),
-    )
-
-
-def _unknown(failure: str) -> Installed:
-    return Installed(toolchain=None, plugins=(), failure=failure)
 
 
 def _python_of(command: Sequence[str], environment: dict[str, str]) -> tuple[str | None, bool]:
@@ -161,15 +139,16 @@ def _start_probe(python: str, environment: Mapping[str, str]) -> subprocess.Pope
         return None
 
 
-def _wait_for_probe(probe: subprocess.Popen[bytes], seconds: float) -> Installed:
+def _wait_for_probe(probe: subprocess.Popen[bytes], seconds: float) -> tuple[list[str], str | None]:
+    """Return the Python's import path, or else why it did not answer."""
     with probe:
         try:
             stdout = probe.communicate(timeout=seconds)[0]
         except subprocess.TimeoutExpired:
             probe.kill()
-            return _unknown(f"the command's Python did not start in {seconds:g} seconds")
+            return [], f"the command's Python did not start in {seconds:g} seconds"
     if probe.returncode < 0:
-        return _unknown(f"the command's Python was ended by signal {-probe.returncode}")
+        return [], f"the command's Python was ended by signal {-probe.returncode}"
     # A start-up script may print before the answer, and an exit handler after it.
     lines = [line for line in os.fsdecode(stdout).split("\n") if "\0" in line]
-    return _installed_in(lines[-1].split("\0") if lines else ())
+    return lines[-1].split("\0") if lines else [], None

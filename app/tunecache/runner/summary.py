@@ -1,44 +1,35 @@
 """Puts what a job has done into words, for the terminal and for the job summary of GitHub Actions."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 
-from tunecache.agent.agent import Summary
+from tunecache.agent.report.outcome import Outcome, exit_status
 from tunecache.core.durations import format_duration
 
 _MAX_NAMED_KERNELS = 10
 _MAX_KERNELS_IN_MARKDOWN = 100
-_STATUS_TEXTS = {
-    "shared": " but not shared",
-    "waiting": ", to be shared on a later run with the same URL and token",
+_LATER = "to be shared on a later run with the same URL and token"
+_WHY_NONE: Mapping[str | None, str] = {
+    None: " but not shared",
+    "waiting": f", {_LATER}",
     "outdated": " but not shared, since entries were invalidated meanwhile",
-    "read-only": "",
+    "read_only": "",
     "frozen": ", which {option} forbids",
+}
+_WHY_NOT_THE_OTHERS: Mapping[str | None, str] = {
+    "waiting": f", and the others {_LATER}",
+    "outdated": ", since entries like the others were invalidated meanwhile",
 }
 _JSON_TIMES = ("saved_seconds", "timed_hits", "tuning_seconds")
 _JSON_COMPILES = ("tuning_compiles", "tuning_compile_seconds", "other_compiles", "other_compile_seconds")
 
 
-@dataclass(frozen=True, slots=True)
-class RunReport:
-    """What the last lines of a run report."""
-
-    summary: Summary
-    program: str
-    unshared_seconds: Mapping[str, float]
-    forbidden_kernels: Sequence[str]  # These missed under --frozen or --locked.
-    frozen_option: str
-    exit_status: int
-    job_url: str | None
-    failure: str | None  # This is the first failure of the cache.
-
-
-def to_json(report: RunReport) -> dict[str, object]:
+def to_json(report: Outcome) -> dict[str, object]:
     """Return the summary's fields. Those after the first three are present only if they apply."""
-    summary, counts = report.summary, report.summary.counts
-    fields: dict[str, object] = {"reused": summary.reused, "tuned": summary.tuned, "shared": summary.shared}
+    counts = report.counts
+    reused = None if counts["ranks_with_unknown_hits"] else counts["hits"]
+    fields: dict[str, object] = {"reused": reused, "tuned": counts["tuned"], "shared": counts["shared"]}
     if report.unshared_seconds:
         fields["unshared_seconds"] = counts["unshared_seconds"]
     for names in (_JSON_TIMES, _JSON_COMPILES):
@@ -49,7 +40,7 @@ def to_json(report: RunReport) -> dict[str, object]:
     return fields
 
 
-def lines_for_misses(report: RunReport) -> list[str]:
+def lines_for_misses(report: Outcome) -> list[str]:
     kernels = report.forbidden_kernels
     lines = [f"missed: {name}" for name in kernels[:_MAX_NAMED_KERNELS]]
     if len(kernels) > _MAX_NAMED_KERNELS:
@@ -57,14 +48,14 @@ def lines_for_misses(report: RunReport) -> list[str]:
     return lines
 
 
-def to_lines(report: RunReport) -> list[str]:
+def to_lines(report: Outcome) -> list[str]:
     """Return the lines for a terminal. The counts come last, where scripts look for them."""
     link = [f"job: {report.job_url}"] if report.job_url else []
     return [*_time_lines(report), *link, _counts_line(report)]
 
 
-def _time_lines(report: RunReport) -> list[str]:
-    counts = report.summary.counts
+def _time_lines(report: Outcome) -> list[str]:
+    counts = report.counts
     lines = []
     if unshared_seconds := report.unshared_seconds:
         slowest = max(unshared_seconds, key=unshared_seconds.__getitem__)
@@ -87,28 +78,27 @@ def _time_lines(report: RunReport) -> list[str]:
     return lines
 
 
-def _counts_line(report: RunReport) -> str:
-    summary = report.summary
-    reused = "reuse unknown (no dump from XLA)" if summary.reused is None else f"{summary.reused} reused"
-    if summary.tuned == 0:
+def _counts_line(report: Outcome) -> str:
+    counts, reason = report.counts, report.why_not_shared
+    tuned, shared = counts["tuned"], counts["shared"]
+    reused = (
+        "reuse unknown (no dump from XLA)"
+        if counts["ranks_with_unknown_hits"]
+        else f"{counts['hits']} reused"
+    )
+    if tuned == 0:
         outcome = ""
-    elif summary.shared == summary.tuned:
+    elif shared == tuned:
         outcome = " and shared"
-    elif summary.shared and summary.status == "shared":
-        outcome = f", {summary.shared} of them shared"
-    elif summary.shared and summary.status == "outdated":
-        outcome = (
-            f", {summary.shared} of them shared, since entries like the others were invalidated meanwhile"
-        )
-    elif summary.shared and summary.status == "waiting":
-        outcome = f", {summary.shared} of them shared, and the others{_STATUS_TEXTS['waiting'][1:]}"
+    elif shared:
+        outcome = f", {shared} of them shared{_WHY_NOT_THE_OTHERS.get(reason, '')}"
     else:
-        outcome = _STATUS_TEXTS[summary.status].format(option=report.frozen_option)
-    return f"{reused}, {summary.tuned} tuned{outcome}"
+        outcome = _WHY_NONE[reason].format(option=report.frozen_option)
+    return f"{reused}, {tuned} tuned{outcome}"
 
 
-def to_markdown(report: RunReport) -> str:
-    failure = f" (exit status {report.exit_status})" if report.exit_status else ""
+def to_markdown(report: Outcome) -> str:
+    failure = f" (exit status {exit_status(report.status)})" if report.status else ""
     lines = ["", f"### tunecache: {_as_text(report.program)}{failure}", ""]
     lines += [f"- {_as_text(line)}" for line in (_counts_line(report), *_time_lines(report))]
     if report.failure:

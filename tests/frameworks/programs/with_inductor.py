@@ -9,7 +9,6 @@ from torch._dynamo.utils import counters
 from torch._inductor import config
 from torch._inductor.async_compile import AsyncCompile
 from torch._inductor.compile_fx import compile_fx_inner
-from torch._inductor.runtime.autotune_cache import AutotuneCache
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from torch._inductor.virtualized import V
 from torch._subclasses import FakeTensorMode
@@ -17,7 +16,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 SIZE = 1 << 20
-launched_blocks, loads, own_hashes = [], [], []
+launched_blocks, loads = [], []
 
 
 def bench(kernel, launcher, *_, **__):
@@ -29,7 +28,6 @@ def bench(kernel, launcher, *_, **__):
 
 def run_and_record(kernel, *arguments, run=CachingAutotuner.run, **options):
     run(kernel, *arguments, **options)
-    own_hashes.append(AutotuneCache._prepare_key(kernel.filename))
     launched_blocks.extend(launcher.config.kwargs["XBLOCK"] for launcher in kernel.launchers)
 
 
@@ -59,6 +57,4 @@ with V.set_fake_mode(mode), torch._guards.tracing(torch._guards.TracingContext(m
     compiled = compile_fx_inner(graph, [x])
 compiled([torch.zeros(SIZE)])
 (block,) = launched_blocks
-stand_in_gpu.report(
-    block, old_hash=own_hashes[0], from_graph_cache=bool(counters["inductor"]["fxgraph_cache_hit"])
-)
+stand_in_gpu.report(block, from_graph_cache=bool(counters["inductor"]["fxgraph_cache_hit"]))

@@ -1,7 +1,6 @@
 """Launches a kernel of `@triton.autotune`. An argument names a variation."""
 
 import sys
-from types import SimpleNamespace
 
 import stand_in_gpu
 import torch
@@ -43,12 +42,5 @@ if "enable" in sys.argv:
     import tunecache
 
     tunecache.enable()
-if "old-hash" in sys.argv:
-    # The first release gave Triton these parts, in place of its tuning key.
-    parts = ("64", "'torch.float32'", "dtype=triton.language.float32", "WIDTH=2")
-    plugin = sys.modules["_tunecache_plugins.triton"]
-    key = plugin._key_from_triton(double, SimpleNamespace(plain_configs=configs), parts)
-    stand_in_gpu.report(None, old_hash=key.hlo.rpartition(" ")[2])
-    sys.exit()
 double[(1,)](torch.zeros(64), 64, room, tl.float32, WIDTH=width)
 stand_in_gpu.report(stand_in_gpu.launches[-1]["BLOCK"])

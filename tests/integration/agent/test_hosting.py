@@ -1,7 +1,6 @@
 """The agent serves a job from `run` or from the job's own process, and never fails or hangs it."""
 
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -9,7 +8,7 @@ import venv
 
 import pytest
 
-from tests.support.machine import RunResult, pretend_xla, through_shell
+from tests.support.machine import RunResult, needs_root, pretend_xla, through_shell
 from tests.support.plugin_steps import PROGRAM, counts, entry, run_standalone, start_standalone, stored
 from tests.support.processes import wait_until
 from tests.support.samples import CLASSIC, FINGERPRINT
@@ -114,7 +113,7 @@ def test_summary_tells_shared_results_from_waiting_ones(machine, gateway):
 def test_running_job_uses_the_server_again_after_an_outage(ns, gateway):
     ns.write(entry("a"))
     gateway.down = True
-    steps = ["set:_FIRST_RETRY_SECONDS:0.1", "get:a", "put:b:8", "wait", "get:a"]
+    steps = ["set:remote._FIRST_RETRY_SECONDS:0.1", "get:a", "put:b:8", "wait", "get:a"]
     with start_standalone(ns, *steps, url=gateway.options[1]) as job:
         assert [job.stdout.readline() for _ in range(2)] == ["None\n", "waiting\n"]
         gateway.down = False
@@ -126,11 +125,11 @@ def test_running_job_uses_the_server_again_after_an_outage(ns, gateway):
 def test_enable_serves_the_process_and_its_children_and_flushes_at_exit(ns):
     ns.write(entry("a"))
     steps = [
+        "set:results._WITHDRAWAL_SECONDS:600",
         "enable",
         "get:a",
         "forked:get:a",
         "spawned:put:b:8",
-        "set:_WITHDRAWAL_SECONDS:600",
         "pending:c:8",
     ]
     assert run_standalone(ns, *steps) == (["64", "64"], [])
@@ -160,7 +159,7 @@ def test_results_of_a_process_without_run_wait_on_disk_for_a_later_one(ns, gatew
         later.communicate("\n")
 
 
-@pytest.mark.skipif(os.geteuid() != 0 and not os.environ.get("CI"), reason="only root can act as two users")
+@needs_root
 def test_another_user_gets_no_answer_from_the_socket(machine):
     ask = (
         "import os, socket, sys; os.setuid(int(sys.argv[2])); agent = socket.socket(socket.AF_UNIX)\n"

@@ -92,7 +92,7 @@ def test_sqlite_file_serves_one_process_and_outlives_it():
 
 def test_client_never_loads_the_server_side():
     probe = (
-        "import sys, tunecache.cli.main, tunecache.runner.session; tunecache.AsyncClient; print(*sys.modules)"
+        "import sys, tunecache.cli.main, tunecache.agent.agent; tunecache.AsyncClient; print(*sys.modules)"
     )
     loaded = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout
     assert "httpx" in loaded.split()

@@ -1,15 +1,14 @@
 """Claims between the agents of several machines, with no framework."""
 
-import json
+import os
 import signal
 
 import pytest
 
 from tests.support.plugin_steps import recording_proxy, run_standalone, start_standalone, stored
 from tests.support.processes import wait_until
-from tests.support.proxy import Page
 
-QUICK_LEASES = ("set:_LEASE_SECONDS:2", "set:_RENEWAL_SECONDS:0")
+QUICK_LEASES = ("set:claims._LEASE_SECONDS:2", "set:claims._RENEWAL_SECONDS:0")
 
 
 @pytest.fixture
@@ -24,9 +23,9 @@ def start_holder(ns, *steps, block=8):
 
 
 def test_waiter_adopts_the_result_of_a_holder_that_outlasts_its_lease(ns):
-    leases = ("set:_LEASE_SECONDS:4", "set:_RENEWAL_SECONDS:0")
+    leases = ("set:claims._LEASE_SECONDS:4", "set:claims._RENEWAL_SECONDS:0")
     with start_holder(ns, *leases) as holder, recording_proxy(ns) as (url, requests):
-        settings = ("set:_SHORTEST_PAUSE_SECONDS:0.5", "set:_SILENT_WAIT_SECONDS:1")
+        settings = ("set:claims._SHORTEST_PAUSE_SECONDS:0.5", "set:results._SILENT_WAIT_SECONDS:1")
         waiter = start_standalone(ns, *settings, "claim:a:16", url=url)
         wait_until(lambda: requests.count("lookup") > 13, "the waiter to ask for longer than one lease")
         assert holder.communicate("\n")[0] == "tuned\n"
@@ -37,10 +36,16 @@ def test_waiter_adopts_the_result_of_a_holder_that_outlasts_its_lease(ns):
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
 def test_waiter_tunes_if_the_holders_machine_dies_or_hangs(ns, fate):
-    with start_holder(ns, *QUICK_LEASES) as holder:
-        holder.send_signal(fate)
-        assert run_standalone(ns, "claim:a:16") == (["tuned"], [])
-        holder.kill()
+    with start_standalone(ns, *QUICK_LEASES, "agent", "claim:a:8:wait") as holder:
+        agent = int(holder.stdout.readline())
+        assert holder.stdout.readline() == "waiting\n"
+        os.kill(agent, fate)
+        try:
+            assert run_standalone(ns, "claim:a:16") == (["tuned"], [])
+        finally:
+            holder.kill()
+            if fate == signal.SIGSTOP:
+                os.kill(agent, signal.SIGKILL)
     assert stored(ns) == {"a": 16}
 
 
@@ -57,7 +62,7 @@ def test_waiter_tunes_if_the_holder_is_stuck_or_slow(ns, holder_steps, waiter_st
 
 
 def test_claim_ends_at_once_if_the_holder_has_no_result(ns):
-    long_lease = "set:_LEASE_SECONDS:3600"
+    long_lease = "set:claims._LEASE_SECONDS:3600"
     with start_standalone(ns, long_lease, "claim:a:8:fail", "wait") as holder:
         assert holder.stdout.readline() == "waiting\n"
         assert run_standalone(ns, "claim:a:16") == (["tuned"], [])
@@ -69,14 +74,3 @@ def test_rank_of_a_distributed_job_never_waits(ns, monkeypatch):
         monkeypatch.setenv("WORLD_SIZE", "2")
         assert run_standalone(ns, "claim:a:16") == (["tuned"], [])
         holder.communicate("\n")
-
-
-def test_server_that_lacks_a_kind_still_serves_the_others(ns):
-    detail = "kind is 'flashinfer', but must be one of: xla, triton, inductor."
-    problem = {"type": "about:blank", "title": "Unprocessable Entity", "status": 422, "detail": detail}
-    headers = {"Content-Type": "application/problem+json", "X-Request-Id": "1"}
-    refusal = Page(422, json.dumps(problem), headers)
-    with recording_proxy(ns, lambda path: refusal if "kind=flashinfer" in path else None) as (url, _):
-        results, warnings = run_standalone(ns, "tactic", "put:a:8", "get:a", url=url)
-    assert (results, len(warnings)) == (["False", "8"], 1) and "too old" in warnings[0]
-    assert [entry["kind"] for entry in ns.get("entries")["entries"]] == ["inductor"]

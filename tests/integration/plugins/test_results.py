@@ -33,7 +33,7 @@ def machine(ns, tmp_path):
 
 def test_500_misses_cost_no_request_while_the_copy_is_current(ns):
     ns.write(entry("another kernel"))
-    steps = ("set:_CURRENT_SECONDS:600", "set:_FRESH_SECONDS:600", "set:_REPORT_SECONDS:600")
+    steps = ("set:results._CURRENT_SECONDS:600", "set:results._FRESH_SECONDS:600")
     with recording_proxy(ns) as (url, requests):
         assert run_standalone(ns, *steps, "get-many:500", url=url) == (["None"] * 500, [])
     assert [route for route in requests if route != "jobs"] == ["lookup", "changes"]
@@ -43,9 +43,7 @@ def test_500_kernels_cost_one_request_and_count_as_500_hits(ns):
     ns.write(*(entry(f"kernel {number}", number + 1) for number in range(500)))
     ns.write(entry("kernel 0", device="another GPU"), entry("kernel 0", version="2.14.0"))
     with recording_proxy(ns) as (url, requests):
-        results, warnings = run_standalone(
-            ns, "set:_FRESH_SECONDS:600", "set:_REPORT_SECONDS:600", "get-many:500", url=url
-        )
+        results, warnings = run_standalone(ns, "set:results._FRESH_SECONDS:600", "get-many:500", url=url)
     assert (results, warnings) == ([str(number + 1) for number in range(500)], [])
     # The lookup has no keys, and learns the epoch. The job's record is sent by another thread.
     assert [route for route in requests if route != "jobs"] == ["lookup", "changes"]
@@ -54,17 +52,21 @@ def test_500_kernels_cost_one_request_and_count_as_500_hits(ns):
 
 def test_entries_past_the_prefetch_hit_and_count_once(ns):
     ns.write(*(entry(f"kernel {number}") for number in range(5)))
-    assert run_standalone(ns, "set:_PAGE_SIZE:2", "get-many:6", "get:kernel 4")[0] == ["64"] * 5 + [
+    assert run_standalone(ns, "set:results._PAGE_SIZE:2", "get-many:6", "get:kernel 4")[0] == ["64"] * 5 + [
         "None",
         "64",
     ]
     assert counts(ns) == {"inductor": (5, 0)}
 
 
-@pytest.mark.parametrize("trigger", ["set:_FRESH_SECONDS:0", "get:another"], ids=["time", "a miss"])
-def test_bump_reaches_a_running_process_which_then_shares_nothing(ns, trigger):
+@pytest.mark.parametrize(
+    ("setting", "trigger"),
+    [("_FRESH_SECONDS", "get:a"), ("_CURRENT_SECONDS", "get:another")],
+    ids=["time", "a miss"],
+)
+def test_bump_reaches_a_running_process_which_then_shares_nothing(ns, setting, trigger):
     ns.write(entry("a"))
-    steps = ["set:_CURRENT_SECONDS:0", trigger, "get:a", "bump", trigger, "get:a", "put:a:32", "put:b:32"]
+    steps = [f"set:results.{setting}:0", "get:a", "bump", trigger, "get:a", "put:a:32", "put:b:32"]
     results, warnings = run_standalone(ns, *steps)
     assert ("64" in results, results[-1], stored(ns)) == (True, "None", {})
     assert warnings == [
@@ -74,7 +76,13 @@ def test_bump_reaches_a_running_process_which_then_shares_nothing(ns, trigger):
 
 def test_invalidation_costs_a_running_process_only_the_entries_that_it_matches(ns):
     ns.write(*(entry(f"kernel {number}") for number in range(50)))
-    steps = ["set:_FRESH_SECONDS:0", "get:kernel 0", "put:own:16", "invalidate:kernel 0", "invalidate:own"]
+    steps = [
+        "set:results._FRESH_SECONDS:0",
+        "get:kernel 0",
+        "put:own:16",
+        "invalidate:kernel 0",
+        "invalidate:own",
+    ]
     steps += ["get:kernel 0", "get:kernel 1", "get:own", "put:kernel 0:32", "put:new:32"]
     results, warnings = run_standalone(ns, *steps)
     assert (results, len(warnings)) == (["64", "None", "64", "None"], 1)
@@ -83,7 +91,7 @@ def test_invalidation_costs_a_running_process_only_the_entries_that_it_matches(n
 
 def test_removal_reaches_a_process_that_has_fetched_only_some_pages(ns):
     ns.write(*(entry(f"kernel {number}") for number in range(9)))
-    steps = ["set:_PAGE_SIZE:2", "set:_FRESH_SECONDS:600", "get:kernel 0", "get:kernel 8"]
+    steps = ["set:results._PAGE_SIZE:2", "set:results._FRESH_SECONDS:600", "get:kernel 0", "get:kernel 8"]
     steps += ["invalidate:kernel 0", "invalidate:kernel 8", "get:another", "get:kernel 0", "get:kernel 8"]
     assert run_standalone(ns, *steps)[0] == ["64", "64", "None", "None", "None"]
 
@@ -98,7 +106,7 @@ def test_loser_gets_the_winner_from_then_on(ns):
 
 
 def test_pending_write_is_uploaded_once_it_has_settled_and_only_the_last(ns):
-    steps = ["set:_WITHDRAWAL_SECONDS:600", "pending:a:1", "pending:a:2", "set:_WITHDRAWAL_SECONDS:0", "wait"]
+    steps = ["set:results._WITHDRAWAL_SECONDS:3", "pending:a:1", "pending:a:2", "wait"]
     with start_standalone(ns, *steps) as process:
         assert wait_until(lambda: stored(ns), "a pending write to be uploaded") == {"a": 2}
         process.communicate("\n")
@@ -131,7 +139,7 @@ def test_unresponsive_server_costs_one_request():
         with recording_proxy(ns) as (url, requests), server.paused():
             results, warnings = run_standalone(
                 ns,
-                "set:_FIRST_RETRY_SECONDS:60",
+                "set:remote._FIRST_RETRY_SECONDS:60",
                 "get-many:50",
                 "put:a:8",
                 "pending:b:8",

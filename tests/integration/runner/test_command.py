@@ -9,7 +9,8 @@ import pytest
 
 from tests.support.machine import pretend_xla
 from tests.support.samples import entry
-from tunecache.agent.toolchain import Toolchain
+from tunecache.agent.xla.toolchain import Toolchain
+from tunecache.plugins.bootstrap.frameworks import PluginSelection
 from tunecache.runner import detection
 
 COUNT_SIGNALS = """
@@ -151,20 +152,13 @@ def test_toolchain_is_that_of_the_commands_own_python(machine, tmp_path):
     (machine.packages / "jax/__init__.py").write_text("raise SystemExit")
     bare, with_jax = {"PATH": "/nowhere"}, {"PATH": "/nowhere", "PYTHONPATH": str(machine.packages)}
     expected = Toolchain("cudnn-9.10.0,jaxlib-0.12.1", (0, 12, 1))
-    assert (
-        detection.detect([sys.executable, "train.py"], with_jax)().toolchain
-        == detection.detect([str(script)], with_jax)().toolchain
-        == expected
-    )
-    assert (
-        detection.detect(["srun", "env", f"PYTHONPATH={machine.packages}", sys.executable], bare)().toolchain
-        == expected
-    )
-    assert (
-        detection.detect([sys.executable], bare)().toolchain
-        is detection.detect(["uv", "run", sys.executable], with_jax)().toolchain
-        is None
-    )
+
+    def toolchain(command, environment):
+        return detection.detect(command, environment, PluginSelection({}), 60)().toolchain
+
+    assert toolchain([sys.executable, "train.py"], with_jax) == toolchain([str(script)], with_jax) == expected
+    assert toolchain(["srun", "env", f"PYTHONPATH={machine.packages}", sys.executable], bare) == expected
+    assert toolchain([sys.executable], bare) is toolchain(["uv", "run", sys.executable], with_jax) is None
 
 
 def test_slow_python_is_waited_for_as_long_as_asked(ns, machine, tmp_path):

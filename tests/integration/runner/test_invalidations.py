@@ -40,7 +40,7 @@ def test_job_shares_nothing_across_an_invalidation_that_matches_it(ns, machine, 
     ns.write(entry("a", device=H100), labels={"team": "a"})
     completed = machine.run("--label", "team=a", *job_during(ns, ("invalidate", conditions)))
     assert "20 tuned but not shared" in completed.stderr
-    assert (machine.look().found, ns.get("entries")["entries"], machine.waiting_files()) == ({}, [], [])
+    assert (machine.look().found, ns.get("entries")["entries"], machine.waiting()) == ({}, [], 0)
 
 
 def test_job_shares_the_results_that_an_invalidation_does_not_match(ns, machine):
@@ -49,7 +49,7 @@ def test_job_shares_the_results_that_an_invalidation_does_not_match(ns, machine)
     invalidation = ("invalidate", {"digests": [digest], "record_if_empty": True})
     completed = machine.run(*job_during(ns, invalidation, fixture=CLASSIC))
     assert "58 tuned, 57 of them shared, since" in completed.stderr
-    assert (len(machine.look().found), machine.waiting_files()) == (57, [])
+    assert (len(machine.look().found), machine.waiting()) == (57, 0)
 
 
 def test_results_of_an_outage_survive_an_unrelated_invalidation(ns, machine, gateway):

@@ -24,13 +24,34 @@ def test_key_that_xla_took_from_elsewhere_with_another_config_is_not_counted_as_
     assert machine.run("--frozen", *pretend_xla(), status=125).lines[-1] == "tunecache: 57 reused, 0 tuned"
 
 
-def test_pulled_files_are_not_taken_for_tuned_when_their_list_is_lost(ns, machine):
-    ns.write(entry("a"))
-    directory = machine.look().directory
-    machine.run("--offline", "sh", "-c", "kill -9 $PPID", status=-9)
-    shutil.rmtree(next(directory.parents[1].glob("store-*")))
-    machine.run("--offline", "true")
-    assert machine.waiting_files() == []
+@pytest.mark.parametrize("mishap", ["copied", "database lost", "restored over a newer one"])
+def test_killed_jobs_downloads_are_never_taken_for_its_results(ns, machine, mishap):
+    ns.write(entry("a"), labels={"job": "bad"})
+    machine.run("sh", "-c", "kill -9 $PPID", status=-9)
+    backup = shutil.copytree(machine.state, machine.folder / "backup", copy_function=shutil.copy)
+    ns.post("invalidate", labels={"job": "bad"})
+    if mishap == "restored over a newer one":
+        machine.run("sh", "-c", "kill -9 $PPID", status=-9)
+    else:
+        shutil.rmtree(machine.state)
+    shutil.copytree(backup, machine.state, dirs_exist_ok=True)
+    if mishap == "database lost":
+        with machine.database() as database:
+            database.path.unlink()
+    assert (machine.look().found, ns.get("entries")["entries"], machine.waiting()) == ({}, [], 0)
+
+
+def test_release_that_ignores_its_directory_is_reported_as_not_served(ns, machine):
+    digest = min(cache_files(CLASSIC / "dir")).removesuffix(".textproto")
+    ns.write({"digest": digest, "result": gemm(77)})
+    ns.cli("push", CLASSIC)
+    conflicts = ns.get("conflicts")
+    retuning = pretend_xla(CLASSIC, "--overwrite")
+    new_layout = pretend_xla(CLASSIC, "--no-dump", "--then", f"touch {machine.look().directory}/all.db")
+    for command in (retuning, new_layout):
+        assert ["not served" in warning for warning in machine.run(*command).warnings] == [True]
+        machine.run("--strict", *command, status=125)
+    assert ns.get("conflicts") == conflicts
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import os
 
-from tests.support.machine import Machine, pretend_xla
+from tests.support.machine import Machine, RunResult, pretend_xla
 from tests.support.samples import CLASSIC, cache_files, entry
 from tests.support.server import Server
 
@@ -32,7 +32,7 @@ def test_unconfirmed_entries_are_used_only_offline_and_flags_stay_the_same(ns, m
     unconfirmed = machine.look(*gateway.options)
     assert (len(online.found), unconfirmed.found) == (1, {})
     differing = unconfirmed.environment.items() ^ online.environment.items()
-    assert {name for name, _ in differing} == {"TUNECACHE_BRIEFING", "TUNECACHE_AGENT"}
+    assert {name for name, _ in differing} == {"TUNECACHE_AGENT"}
     offline = machine.look("--offline", "--strict", *gateway.options)
     assert (offline.found, offline.warnings) == (online.found, [])
 
@@ -51,7 +51,7 @@ def test_unwritable_directory_leaves_xlas_flags_alone(machine):
     machine.folder.joinpath("file").touch()
     variables = {"TUNECACHE_DIR": str(machine.folder / "file/state"), "XLA_FLAGS": "--mine"}
     completed = machine.run("sh", "-c", "echo $XLA_FLAGS", env=variables)
-    assert (completed.stdout, len(completed.lines), "file/state" in completed.warnings[0]) == (
+    assert (completed.stdout, len(completed.warnings), "file/state" in completed.warnings[0]) == (
         "--mine\n",
         1,
         True,
@@ -69,11 +69,10 @@ def test_stray_damaged_and_missing_files_block_nothing(ns, machine):
     in_the_way.mkdir()
     os.utime(touched)
     (first.directory / "699b92c0fb30cb16").write_text("stray")
-    (outbox := machine.state / ns.name / "outbox").mkdir()
-    (outbox / "stray.json").write_text("[")
-    second = machine.look()
-    assert (second.found, "their file is damaged" in second.stderr) == (first.found, True)
-    next(machine.state.rglob("mirror.json")).write_text("{")
+    assert machine.look().found == first.found
+    with machine.database() as database:
+        database.path.write_bytes(b"no database" * 1000)
+    assert "was damaged" in machine.look().warnings[0]
     write_invalid_file = f"echo 'triton {{}}' > {first.directory}/{'a' * 43}.textproto"
     completed = machine.run(*pretend_xla(CLASSIC, "--then", write_invalid_file))
     assert (completed.found, completed.warnings, ns.export(format="directory")[1]["entries"]) == (
@@ -84,17 +83,15 @@ def test_stray_damaged_and_missing_files_block_nothing(ns, machine):
     assert f"left out 1 of the files that XLA wrote, such as {'a' * 43}" in completed.stderr
 
 
-def test_each_running_job_has_a_slot_in_which_nothing_changes(ns, machine):
+def test_each_running_job_has_a_directory_in_which_nothing_changes(ns, machine):
     ns.write(entry("a"))
     with machine.start(
         *pretend_xla(CLASSIC, "--no-directory", "--no-dump", "--then", "read line")
     ) as waiting:
-        waiting.stdout.readline()
-        waiting.kill()  # The command lives on, and so must its hold on the slot.
+        first = RunResult(waiting.stdout.readline(), "").directory
+        waiting.kill()  # The command lives on, and so must its hold on the directory.
         ns.post("bump")
-        beside = machine.look().directory
-        first = beside.parent.with_name("0") / "cache"
-        assert (beside.parent.name, len(cache_files(first))) == ("1", 1)
+        assert (machine.look().directory != first, len(cache_files(first))) == (True, 1)
         waiting.communicate("\n")
     assert (machine.look().directory, cache_files(first)) == (first, {})
 

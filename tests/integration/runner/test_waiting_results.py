@@ -1,22 +1,25 @@
 """Results that cannot be uploaded at once wait on disk, and are never deleted without a message."""
 
 import json
-import os
 import shlex
 import signal
+import sqlite3
 import threading
 import time
+from contextlib import closing
 from unittest.mock import ANY
 
 import pytest
 
 from tests.support.machine import Machine, pretend_xla, tune_kernels
 from tests.support.nginx import Nginx
+from tests.support.plugin_steps import PROGRAM
 from tests.support.proxy import Page
 from tests.support.samples import CLASSIC, entry
 from tests.support.server import Server
 
 THREE_HOURS_FAST = "import time; real = time.time; time.time = lambda: real() + 3 * 3600"
+AFTER_A_REBOOT = "from tunecache.agent import uptime; uptime.now = lambda: ('another boot', 1.0)"
 A_MONTH_FAST = THREE_HOURS_FAST.replace("3 * 3600", "30 * 86400")
 
 
@@ -29,18 +32,6 @@ def leave_waiting(machine, gateway, *names, **options):
     gateway.fault_for = lambda path: 502 if "/entries" in path else None
     assert "on a later run" in machine.run(*gateway.options, *tune_kernels(*names), **options).lines[-1]
     gateway.fault_for = lambda path: None
-
-
-def leave_waiting_as_the_first_release(machine, name, **job):
-    job = {
-        "id": name, "started_at": time.time(), "epoch": None, "epoch_confirmed": False, "toolchain": None,
-        "labels": {"host": "old"}, "dump": None, "multi_process": False, **job,
-    }  # fmt: skip
-    (outbox := machine.state / machine.ns.name / "outbox").mkdir(parents=True, exist_ok=True)
-    (path := outbox / f"{name}.json").write_text(
-        json.dumps({"job": job, "entries": [entry(name, kind="xla")]})
-    )
-    return path
 
 
 @pytest.mark.parametrize("known_before", [True, False], ids=["epoch seen before", "never seen"])
@@ -60,7 +51,7 @@ def test_results_tuned_during_an_outage_are_uploaded_later_unless_outdated(
         ns.post("bump")
     later = machine.look(*gateway.options)
     assert len(later.found) == stored(ns) == (0 if bumped else 58)
-    assert ("dropped results" in later.stderr, machine.waiting_files()) == (bumped, [])
+    assert ("dropped results" in later.stderr, machine.waiting()) == (bumped, 0)
 
 
 def test_fast_clock_does_not_carry_results_past_a_bump(ns, machine, gateway):
@@ -83,9 +74,7 @@ def test_job_in_an_outage_is_known_to_follow_a_bump_only_until_a_reboot(ns, mach
     machine.run(*gateway.options, *tune_kernels("a"))
     gateway.down = False
     if rebooted:
-        (path,) = machine.waiting_files()
-        batch = json.loads(path.read_text())
-        path.write_text(json.dumps(batch | {"job": batch["job"] | {"boot_id": "earlier"}}))
+        machine.start_python_with(AFTER_A_REBOOT)
     machine.look(*gateway.options)
     assert stored(ns) == (0 if rebooted else 1)
 
@@ -100,22 +89,24 @@ def test_clock_that_jumps_ahead_deletes_nothing(ns, machine, gateway):
 
 def test_oldest_results_are_dropped_with_a_message_once_too_many_bytes_wait(ns, machine, gateway):
     ns.write()
-    old = leave_waiting_as_the_first_release(machine, "old")
-    os.truncate(old, 257 << 20)
-    completed = machine.run(*gateway.options, "--offline", *tune_kernels("a"))
-    assert "dropped the waiting results of 1 earlier jobs" in completed.stderr
-    assert (old.exists(), len(machine.waiting_files())) == (False, 1)
+    leave_waiting(machine, gateway, "old:2000")
+    gateway.down = True
+    machine.run(*gateway.options, *tune_kernels("new:2000"))
+    gateway.down = False
+    machine.start_python_with("from tunecache.agent.local import outbox; outbox.MAX_BYTES = 3000")
+    assert "dropped the 1 oldest waiting results" in machine.run(*gateway.options, "true").stderr
+    assert [entry["hlo"][:7] for entry in ns.get("entries")["entries"]] == ["hlo new"]
 
 
 def test_failed_upload_warns_once_and_is_retried_later(ns, machine, gateway):
     ns.write(entry("a"))
     gateway.fault_for = lambda path: 507 if "/entries" in path else None
-    for _ in range(2):
+    for found in (1, 59):  # The second run reuses what waits.
         completed = machine.run(*gateway.options, *pretend_xla())
-        assert (len(completed.warnings), len(completed.found)) == (1, 1)
-    machine.run(*gateway.options, "--strict", *pretend_xla(), status=125)
+        assert (len(completed.warnings), len(completed.found)) == (1, found)
+    machine.run(*gateway.options, "--strict", *tune_kernels("a", "b"), status=125)
     machine.look()  # The equal epoch shows that this URL leads to the same server.
-    assert (stored(ns), machine.waiting_files()) == (59, [])
+    assert (stored(ns), machine.waiting()) == (60, 0)
 
 
 @pytest.mark.parametrize("status", [400, 403, 404, 409, 410, 413, 422])
@@ -137,7 +128,7 @@ def test_entry_that_is_too_large_for_a_proxy_waits_and_the_others_are_uploaded(n
     assert "a proxy refused 1 of a job's results" in completed.warnings[0]
     assert (completed.lines[-1], stored(ns)) == ("tunecache: 0 reused, 21 tuned, 20 of them shared", 20)
     machine.look()
-    assert (stored(ns), machine.waiting_files()) == (21, [])
+    assert (stored(ns), machine.waiting()) == (21, 0)
 
 
 def test_only_the_entry_that_the_server_refuses_is_dropped(tmp_path):
@@ -146,13 +137,15 @@ def test_only_the_entry_that_the_server_refuses_is_dropped(tmp_path):
         completed = machine.run("--json", *tune_kernels("a", "b", "large:3000", "c"))
         assert "the server refused 1 of a job's results" in completed.warnings[0]
         assert json.loads(completed.lines[-1]) == {"reused": 0, "tuned": 4, "shared": 3, "job_url": ANY}
-        assert (stored(ns), machine.waiting_files()) == (3, [])
+        assert (stored(ns), machine.waiting()) == (3, 0)
         machine.run("--strict", *tune_kernels("large:3000"), status=125)
 
 
 def test_results_are_uploaded_although_the_outbox_cannot_be_written(ns, machine):
-    blocked = f"cd {machine.state}/{ns.name} && touch outbox outbox-e3b0c44298fc"
-    machine.run(*pretend_xla(CLASSIC, "--then", blocked))
+    machine.look()
+    with machine.database() as database, closing(sqlite3.connect(database.path)) as other_job:
+        other_job.execute("BEGIN IMMEDIATE")
+        assert "keeps nothing for later ones" in machine.run(*pretend_xla()).warnings[0]
     assert stored(ns) == 58
 
 
@@ -186,55 +179,46 @@ def test_results_wait_for_their_own_token(tmp_path):
         assert machine.run(*tune_kernels("b"), env=as_reader).lines == ["tunecache: 0 reused, 1 tuned"]
         machine.look(env=as_writer)
         entries = [(entry["hlo"], entry["writer"]) for entry in ns.get("entries")["entries"]]
-        assert (entries, machine.waiting_files()) == ([("hlo of-the-writer", writer["name"])], [])
+        assert (entries, machine.waiting()) == ([("hlo of-the-writer", writer["name"])], 3)
 
 
-def test_results_that_the_first_release_left_waiting_are_uploaded_to_their_server(tmp_path):
-    with Server(admin_token="secret") as server, Server() as other:
-        machine = Machine(ns := server.namespace(), tmp_path)
-        epoch = ns.write()["epoch"]
-        leave_waiting_as_the_first_release(machine, "confirmed", epoch=epoch, epoch_confirmed=True)
-        leave_waiting_as_the_first_release(machine, "last-seen", epoch=epoch)
-        machine.look("--url", other.url)
-        leave_waiting_as_the_first_release(machine, "never-seen")
-        machine.look(env={"TUNECACHE_TOKEN": server.new_token("read")["token"]})
-        machine.look()
-        assert (stored(ns), stored(ns.on(other)), machine.waiting_files()) == (3, 0, [])
-
-
-def test_first_releases_results_from_before_a_bump_are_never_uploaded(ns, machine):
-    epoch = ns.write()["epoch"]
-    paths = [
-        leave_waiting_as_the_first_release(machine, "confirmed", epoch=epoch, epoch_confirmed=True),
-        leave_waiting_as_the_first_release(machine, "fast-clock", started_at=time.time() + 3 * 3600),
-    ]
-    ns.post("bump")
-    machine.look()
-    for path in paths:
-        os.utime(path, (0, time.time() - 8 * 86400))
-    assert "dropped results" in machine.look().stderr
-    assert (stored(ns), machine.waiting_files()) == (0, [])
-
-
-def test_results_of_a_killed_run_are_uploaded_from_a_slot_that_no_run_takes(ns, machine):
+def test_results_of_a_killed_run_are_uploaded_whatever_the_next_runs_toolchain(ns, machine):
     machine.run("--toolchain", "retired", *pretend_xla(CLASSIC, "--then", "kill -9 $PPID"), status=-9)
     machine.look()
     assert stored(ns) == 58
 
 
-def test_backlog_is_uploaded_while_the_command_runs(ns, machine, gateway):
-    epoch = ns.write()["epoch"]
-    for number in range(30):
-        leave_waiting_as_the_first_release(machine, f"job-{number}", epoch=epoch, epoch_confirmed=True)
-    writes, command_started = [], threading.Event()
+def test_500_waiting_results_go_up_in_few_requests_while_the_command_runs(ns, machine, gateway):
+    ns.write()
+    gateway.down = True
+    for job in range(5):
+        machine.run(
+            *gateway.options, "--label", f"job={job}", *PROGRAM, *(f"put:{job}-{n}:8" for n in range(100))
+        )
+    gateway.down = False
+    requests, command_started = [], threading.Event()
 
     def note_and_hold(path):
+        requests.append(path)
         if "/entries" in path:
-            writes.append(command_started.is_set() or (len(writes) == 1 and command_started.wait(5)))
+            assert command_started.wait(30)
 
     gateway.fault_for = note_and_hold
     with machine.start(*gateway.options, "sh", "-c", "echo started; read line") as process:
         process.stdout.readline()
         command_started.set()
         process.communicate("\n")
-    assert (writes, stored(ns)) == ([False] + [True] * 29, 30)
+    assert (len(requests) <= 10, machine.waiting()) == (True, 0)
+    assert [len(ns.get("entries", label=f"job={job}", limit=500)["entries"]) for job in range(5)] == [100] * 5
+
+
+def test_earlier_results_delay_the_exit_by_at_most_the_timeout(ns, machine, gateway):
+    ns.write()
+    leave_waiting(machine, gateway, "a")
+    has_exited = threading.Event()
+    gateway.fault_for = lambda path: "/entries" in path and has_exited.wait(60) and None
+    try:
+        machine.run(*gateway.options, "--timeout", 1, "true", patient=False)
+        assert machine.waiting() == 1
+    finally:
+        has_exited.set()

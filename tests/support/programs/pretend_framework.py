@@ -6,13 +6,27 @@ import logging
 import multiprocessing
 import os
 import signal
+import socket
+import struct
 import subprocess
 import sys
 import time
 
 # Under `tunecache run`, this works in a Python that has no tunecache.
 PACKAGE = "_tunecache_plugins" if "_tunecache_plugins" in sys.modules else "tunecache.plugins"
-reports, results = (importlib.import_module(f"{PACKAGE}.{name}") for name in ("reports", "results"))
+connection, own_agent, reports, results = (
+    importlib.import_module(f"{PACKAGE}.common.{name}")
+    for name in ("connection", "own_agent", "reports", "results")
+)
+
+
+def change_agent(module, statement):
+    """Run a statement in one of the modules of the agent that this process is yet to start."""
+    assert connection.config().address is None
+    start, _, last = own_agent._PROGRAM.rpartition("; ")
+    own_agent._PROGRAM = (
+        f"{start}; import tunecache.agent.{module} as m; exec({statement!r}, vars(m)); {last}"
+    )
 
 
 def key(kernel):
@@ -54,13 +68,7 @@ def run_step(step):
                 results.put(key(kernel), result(block))
                 print("tuned", flush=True)
         case ["patience", *seconds]:
-            claims = importlib.import_module("tunecache.agent.claims")
-            claims._DEFAULT_PATIENCE = claims._Patience(*map(float, seconds))
-        case ["tactic"]:
-            tactic_key = ("flashinfer", "my GPU", "0.7.8", "experts")
-            with results.claim(tactic_key):
-                results.put(tactic_key, json.dumps({"config": {"runner": 0, "tactic": 1}}))
-            print(results.is_available("flashinfer"), flush=True)
+            change_agent("claims", f"_DEFAULT_PATIENCE = _Patience({', '.join(seconds)})")
         case ["fail"]:
             raise RuntimeError("a bug in a plugin")
         case ["enable"]:
@@ -77,14 +85,17 @@ def run_step(step):
             child = multiprocessing.get_context("fork").Process(target=run_step, args=[":".join(step)])
             child.start()
             child.join()
-        case ["set", name, value]:
-            # This has an effect only on an agent in this process.
-            modules = (
-                f"tunecache.agent.{name}"
-                for name in ("agent", "claims", "plugin_results", "prefetch", "remote")
+        case ["set", constant, value]:
+            module, _, name = constant.rpartition(".")
+            change_agent(module, f"{name}; {name} = {value}")
+        case ["agent"]:
+            results.begin()
+            credentials = connection._connection.channel._socket.getsockopt(
+                socket.SOL_SOCKET, socket.SO_PEERCRED, 12
             )
-            (module,) = (module for module in map(importlib.import_module, modules) if hasattr(module, name))
-            setattr(module, name, json.loads(value))
+            print(struct.unpack("iII", credentials)[0], flush=True)
+        case ["token", token]:
+            importlib.import_module("tunecache").enable(token=token)
         case ["bump"]:
             subprocess.run(
                 [sys.executable, "-m", "tunecache", "bump", "--yes"], check=True, capture_output=True

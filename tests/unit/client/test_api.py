@@ -40,7 +40,7 @@ def test_method_returns_its_routes_type_and_expects_a_field_that_is_always_sent(
 
 
 def test_run_starts_without_the_modules_that_it_rarely_needs():
-    code = "import sys, tunecache.cli.run, tunecache.runner.session; print(*sys.modules)"
+    code = "import sys, tunecache.cli.run, tunecache.agent.agent; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     rarely_needed = {"tqdm", "google.protobuf", "tunecache.kinds.registry", "tunecache.client.schemas"}
     assert not rarely_needed & set(loaded)

@@ -10,19 +10,24 @@ import pytest
 from tests.support.samples import (
     cache_files,
 )
+from tunecache.client.mirror.feed import Entry
 from tunecache.client.transfer import pull_directory
 from tunecache.core.errors import InvalidInputError
 
 A, B, C = (f"{letter * 43}.textproto" for letter in "abc")
 
 
+def sync(root, files):
+    return pull_directory.sync(root, [Entry(0, 0, name, name, body) for name, body in files.items()], "epoch")
+
+
 def test_files_that_pull_did_not_write_are_never_touched(tmp_path):
     (tmp_path / A).write_bytes(b"XLA's")
     (tmp_path / B).write_bytes(b"same")
-    synced = pull_directory.sync(tmp_path, {A: b"ours", B: b"same", C: b"ours"})
+    synced = sync(tmp_path, {A: b"ours", B: b"same", C: b"ours"})
     assert (synced.foreign, synced.unchanged, synced.written) == ([A], 1, 1)
     (tmp_path / C).write_bytes(b"XLA overwrote it")
-    assert pull_directory.sync(tmp_path, {}).removed == 0
+    assert sync(tmp_path, {}).removed == 0
     assert cache_files(tmp_path) == {A: b"XLA's", B: b"same", C: b"XLA overwrote it"}
 
 
@@ -32,15 +37,15 @@ def test_nothing_is_written_outside_the_directory(tmp_path):
     outside.mkdir()
     (root / ("0" * 16)).symlink_to(outside)
     (root / A).symlink_to(outside / "file")
-    assert pull_directory.sync(root, {name: b"x", A: b"x"}).foreign == [name, A]
+    assert sync(root, {name: b"x", A: b"x"}).foreign == [name, A]
     for escape in (f"../outside/{A}", f"{'0' * 16}/../{'0' * 32}.pb", f"/{A}"):
         with pytest.raises(InvalidInputError, match="not one of XLA's"):
-            pull_directory.sync(root, {escape: b"x"})
+            sync(root, {escape: b"x"})
     assert list(outside.iterdir()) == []
 
 
 def test_pull_that_dies_midway_leaves_no_orphans(tmp_path, monkeypatch):
-    pull_directory.sync(tmp_path, {A: b"old", C: b"old"})
+    sync(tmp_path, {A: b"old", C: b"old"})
     replace = os.replace
 
     def die_at_the_last(source, target):
@@ -50,18 +55,14 @@ def test_pull_that_dies_midway_leaves_no_orphans(tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(os, "replace", die_at_the_last)
-        pull_directory.sync(tmp_path, dict.fromkeys((A, B, C), b"new"))
+        sync(tmp_path, dict.fromkeys((A, B, C), b"new"))
     assert cache_files(tmp_path) == {A: b"new", B: b"new", C: b"old"}
-    assert pull_directory.sync(tmp_path, {}).removed == 3
+    assert sync(tmp_path, {}).removed == 3
 
 
 def test_pulls_into_one_directory_take_turns(tmp_path):
     with ThreadPoolExecutor(8) as pool:
-        reports = list(
-            pool.map(
-                lambda turn: pull_directory.sync(tmp_path, dict.fromkeys((A, B), b"%d" % turn)), range(40)
-            )
-        )
+        reports = list(pool.map(lambda turn: sync(tmp_path, dict.fromkeys((A, B), b"%d" % turn)), range(40)))
     assert [report.foreign for report in reports] == [[]] * 40
     assert len(set(cache_files(tmp_path).values())) == 1
 
@@ -69,7 +70,7 @@ def test_pulls_into_one_directory_take_turns(tmp_path):
 def _pull_and_read(root, writer):
     names = [f"{letter * 43}.textproto" for letter in "abcdefgh"]
     for _ in range(60):
-        assert not pull_directory.sync(root, dict.fromkeys(names, bytes([writer]) * 5000)).foreign
+        assert not sync(root, dict.fromkeys(names, bytes([writer]) * 5000)).foreign
         for content in ((root / name).read_bytes() for name in names):
             assert content == content[:1] * 5000
 

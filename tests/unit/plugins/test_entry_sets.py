@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tunecache.plugins.entry_sets import pack, unpack
+from tunecache.plugins.protocol.entry_sets import pack, unpack
 
 NAMES = st.from_regex(r"([0-9a-f]{1,4}/){0,2}[\w-]{1,8}\.pb", fullmatch=True)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tunecache.plugins import machine_errors
+from tunecache.plugins.common import machine_errors
 
 
 @pytest.mark.parametrize(

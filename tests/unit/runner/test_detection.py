@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from tunecache.plugins.bootstrap.frameworks import PluginSelection
 from tunecache.runner import detection
 
 
@@ -21,7 +22,10 @@ from tunecache.runner import detection
 )
 def test_only_a_python_that_is_sure_to_load_the_plugins_counts(command, loads_plugins):
     words = [sys.executable if word == "PYTHON" else word for word in command.split()]
-    assert detection.detect(words, {"PATH": "/nowhere"}, 60)().loads_plugins == loads_plugins
+    assert (
+        detection.detect(words, {"PATH": "/nowhere"}, PluginSelection({}), 60)().loads_plugins
+        == loads_plugins
+    )
 
 
 def test_launcher_is_found_in_the_command_and_in_its_script_but_not_in_comments_or_names(tmp_path):

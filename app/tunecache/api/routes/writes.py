@@ -72,6 +72,12 @@ class EntryIn(KeyIn):
         description="The version of the namespace that the entry was exported from. If the caller is an "
         "admin, a namespace that has never been written to is raised to it.",
     )
+    pulled_in: str | None = Field(
+        None,
+        description="The epoch in which `pull` got the entry. If this namespace has had a bump or an "
+        "invalidation since then, and the key has no winner, the entry is `outdated`. "
+        "`replace` stores it all the same.",
+    )
 
     def to_submission(self, limits: Limits) -> Submission:
         submission = json_entries.submission_from_fields(

@@ -6,12 +6,16 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from tunecache.client.path_arguments import STDIN, display_name, open_path
+from tunecache.client.transfer import pull_directory
+from tunecache.client.transfer.pull_directory import Manifest
 from tunecache.core import decoding
-from tunecache.core.entries import Submission
+from tunecache.core.entries import Metadata, Submission
 from tunecache.core.errors import InvalidInputError, TooLargeError
+from tunecache.core.keys import digest_of, lacks_version
 from tunecache.core.limits import MIB, Limits
 from tunecache.formats import other_files, reader
 from tunecache.formats.reader import looks_like_results
@@ -42,12 +46,34 @@ class InputFiles:
 def read(paths: Sequence[Path], limits: Limits, on_progress: Callable[[int], object]) -> InputFiles:
     inputs = InputFiles()
     limits = replace(limits, max_keys=sys.maxsize)  # The caller splits the work.
+    manifest_above = cache(_manifest_above)
     for path in paths:
         if path != STDIN and not os.path.lexists(path):
             raise InvalidInputError(f"{path}: there is no such file or directory. Nothing was stored.")
         for file in _walk(path, inputs) if path.is_dir() else [path]:
+            start = len(inputs.submissions)
             _read_file(file, limits, inputs, on_progress, in_directory=file != path)
+            if (manifest := manifest_above(file.parent)) and manifest.epoch:
+                inputs.submissions[start:] = [
+                    _marked(entry, manifest) for entry in inputs.submissions[start:]
+                ]
     return inputs
+
+
+def _manifest_above(folder: Path) -> Manifest | None:
+    """Return the record of the pulled directory that a folder is part of. Its files are at most 3 deep."""
+    roots = (folder.absolute(), *folder.absolute().parents[:2])
+    root = next((root for root in roots if (root / pull_directory.STATE_FOLDER).is_dir()), None)
+    return pull_directory.read_manifest(root) if root else None
+
+
+def _marked(submission: Submission, manifest: Manifest) -> Submission:
+    is_pulled = not lacks_version(submission.key) and digest_of(submission.key) in manifest.digests
+    return (
+        replace(submission, metadata=Metadata(pulled_in=manifest.epoch))
+        if is_pulled and not submission.metadata
+        else submission
+    )
 
 
 def _walk(directory: Path, inputs: InputFiles) -> Iterator[Path]:

@@ -44,6 +44,10 @@ def push_paths(
         "files": inputs.files,
         "counts": count_statuses(statuses, may_be_outdated=options.get("since_epoch") is not None),
         "conflicts": [written.digest for written in receipt.written if written.status == "conflict"],
+        "invalidated_since_pull": sum(
+            written.status == "outdated" and bool(submission.metadata and submission.metadata.pulled_in)
+            for submission, written in zip(submissions, receipt.written, strict=True)
+        ),
         "stamped": len(versionless),
         "stamped_version": (version or receipt.version) if versionless else None,
         "unknown_fields": sum(map(_has_unknown_fields, submissions)),

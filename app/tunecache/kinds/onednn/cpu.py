@@ -7,8 +7,8 @@ from collections.abc import Set
 from pathlib import Path
 
 from tunecache.core.errors import InvalidInputError
+from tunecache.plugins.common import cpu_info
 
-_CPUINFO = Path("/proc/cpuinfo")
 _SVE_BYTES = Path("/proc/sys/abi/sve_default_vector_length")
 
 # These are the CPU flags that each x86 ISA needs, from the oldest ISA to the newest. A ceiling is a value of
@@ -64,7 +64,7 @@ _BINDINGS = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 
 def device() -> str:
     """Return the CPU's model and the ISA that oneDNN would use on it."""
-    cores = _cores()
+    cores = cpu_info.processors()
     ceiling = _setting("MAX_CPU_ISA")
     if ceiling in ("all", "default"):
         ceiling = ""
@@ -143,20 +143,6 @@ def _unlisted_flags() -> set[str] | None:
 
 def _setting(name: str) -> str:
     return (os.environ.get(f"ONEDNN_{name}") or os.environ.get(f"DNNL_{name}", "")).lower()
-
-
-def _cores() -> list[dict[str, str]]:
-    """Return the fields of each processor in /proc/cpuinfo."""
-    try:
-        paragraphs = _CPUINFO.read_text().split("\n\n")
-    except OSError:
-        return []
-    lines = ([line.partition(":") for line in paragraph.splitlines()] for paragraph in paragraphs)
-    fields = (
-        {name.strip(): " ".join(value.split()) for name, _, value in paragraph_lines}
-        for paragraph_lines in lines
-    )
-    return [core for core in fields if "processor" in core]
 
 
 def _common(cores: list[dict[str, str]], field: str) -> set[str]:

@@ -77,6 +77,11 @@ def read_entry(source: list[Field] | bytes, limits: Limits) -> Submission:
     return Submission(read_key(entry.key, limits), result)
 
 
+def key_of_entry(entry: bytes) -> Key:
+    """Return the key of a binary entry, without checking its result."""
+    return read_key(messages.from_binary("AutotuneEntry", entry).key, Limits())
+
+
 def read_key(message: Message, limits: Limits) -> Key:
     """Convert XLA's AutotuneKey message to a validated key."""
     target = message.target

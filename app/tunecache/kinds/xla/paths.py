@@ -15,6 +15,7 @@ TARGET = re.compile(r"(?:(?![0-9a-f]{32}\.pb/)[^./\\\0-\x1f][^/\\\0-\x1f]{0,62}/
 
 CLASSIC_FILE = re.compile(rf"({DIGEST.pattern})\.textproto")
 DIRECTORY_FILE = re.compile(rf"{CLASSIC_FILE.pattern}|{DEVICE_FINGERPRINT.pattern}/{TARGET.pattern}\.pb")
+DEVICE_FILE = re.compile(rf"{DEVICE_FINGERPRINT.pattern}/autotuner_cache\.pb")
 
 
 def check_served_path(name: str) -> None:
@@ -32,3 +33,8 @@ def directory_path(digest: str, key: KeyOrDigest | None) -> str:
 
 def fingerprint_path(key: Key) -> str:
     return f"{key.device}/{key.hlo}.pb"
+
+
+def device_path(path: str) -> str:
+    """Return the file that holds all fingerprint entries of a device, given the path of one of them."""
+    return f"{path.partition('/')[0]}/autotuner_cache.pb"

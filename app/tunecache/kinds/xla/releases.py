@@ -124,6 +124,7 @@ RELEASES = (
 # A dump lists flags in the order in which XLA added them, and the newest release's list ends with this one.
 # A dump that goes on after it is from a later release, whose key version and backend versions are not known.
 NEWEST_FLAG = "xla_gpu_experimental_while_loop_sink_broadcast_constants"
+NEWEST_JAX = tuple(map(int, RELEASES[0].jax.split(".")))
 
 # How a dump's file name ends if it holds the module as the autotuner sees it, and the default kind of the
 # releases that use that name.

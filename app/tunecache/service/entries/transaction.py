@@ -148,6 +148,18 @@ async def apply(
             outdated = await later_invalidations.outdated_writes(
                 connection, namespace, write.since_epoch, write_entries
             )
+        pulled_in = [
+            submission.metadata and submission.metadata.pulled_in for submission in write.submissions
+        ]
+        if not write.replace and (
+            epochs := {epoch for epoch in pulled_in if epoch and epoch != namespace.epoch}
+        ):
+            # Such an entry was stored here, so it has no winner only because it was removed.
+            ended = await history.epochs_before_removals(connection, namespace, epochs)
+            outdated = [
+                is_outdated or (epoch in ended and entry.digest not in winners)
+                for is_outdated, epoch, entry in zip(outdated, pulled_in, write_entries, strict=True)
+            ]
         try:
             namespace.require_epoch(write.if_epoch)
             resolve = partial(_resolve, resolver, write, write_entries, outdated, now)

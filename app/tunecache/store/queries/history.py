@@ -132,6 +132,23 @@ async def start_of_epoch(
     return start if await is_narrow_after(connection, namespace, start, skip_undone=skip_undone) else None
 
 
+async def epochs_before_removals(
+    connection: AsyncConnection, namespace: Namespace, epochs: Collection[str]
+) -> set[str]:
+    """Return the epochs that are this namespace's, and that a bump or an invalidation has followed."""
+    c = invalidations.c
+    removals = _changes(namespace, c.action.in_(("bump", "invalidate", "reject")), ~c.undone)
+    last = await _first(connection, removals.order_by(c.sequence.desc()))
+    if last is None:
+        return set()
+    ended = select(c.ended_epoch).where(
+        one_of(connection, c.ended_epoch, list(epochs)),
+        c.namespace_id + 0 == namespace.id,
+        c.sequence <= last.sequence,
+    )
+    return set((await connection.execute(ended)).scalars())
+
+
 async def is_narrow_after(
     connection: AsyncConnection, namespace: Namespace, sequence: int, *, skip_undone: bool = False
 ) -> bool:

@@ -7,6 +7,7 @@ import pytest
 from tests.support.onednn import DUMP, key
 from tunecache import InvalidInputError
 from tunecache.kinds.onednn import cpu
+from tunecache.plugins.common import cpu_info
 
 HASWELL = "sse4_1 avx avx2"
 CASCADE_LAKE = f"{HASWELL} avx512f avx512bw avx512vl avx512dq avx512_vnni"
@@ -25,7 +26,7 @@ def detect(monkeypatch, tmp_path):
     def detected(*cores, unlisted=frozenset(), **variables):
         (tmp_path / "cpuinfo").write_text("".join(f"processor\t: 0\n{core}\n\n" for core in cores))
         (tmp_path / "sve").write_text("32\n")
-        monkeypatch.setattr(cpu, "_CPUINFO", tmp_path / "cpuinfo")
+        monkeypatch.setattr(cpu_info, "_CPUINFO", tmp_path / "cpuinfo")
         monkeypatch.setattr(cpu, "_SVE_BYTES", tmp_path / "sve")
         monkeypatch.setattr(cpu, "_unlisted_flags", lambda: unlisted)
         for name, value in variables.items():

@@ -1,0 +1,1 @@
+"""What a build machine keeps in TUNECACHE_DIR."""

@@ -1,0 +1,1 @@
+"""What a job has done, for its record on the server, its summary and its lock file."""

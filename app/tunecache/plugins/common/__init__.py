@@ -1,0 +1,1 @@
+"""What all plugins need: the connection to the agent, results, reports and keys."""

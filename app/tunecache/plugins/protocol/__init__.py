@@ -1,0 +1,1 @@
+"""What the agent and the plugins both know. The agent imports no other part of the plugins."""
