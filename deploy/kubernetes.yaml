@@ -29,7 +29,7 @@ spec:
             matchLabels: {app: tunecache}
       containers:
         - name: tunecache
-          image: registry.example/tunecache:0.1.0 # Build this from the Dockerfile.
+          image: registry.example/tunecache:0.2.0 # Build this from the Dockerfile.
           args: [serve, --host, 0.0.0.0]
           envFrom:
             - secretRef: {name: tunecache}

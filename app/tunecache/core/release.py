@@ -1,3 +1,3 @@
 """Holds the version number of tunecache."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

@@ -1,6 +1,7 @@
 """`pull --full` and `push` copy a namespace to another server, and lose nothing."""
 
 import json
+import re
 
 import pytest
 
@@ -12,6 +13,10 @@ from tests.support.server import Server, bearer
 def other_server():
     with Server(admin_token="secret") as running:
         yield running
+
+
+def without_epochs(pulled):
+    return re.sub(rb', "pulled_in": "\w+"', b"", pulled.read_bytes())
 
 
 def lines_of(ns, **query):
@@ -32,7 +37,7 @@ def test_copy_serves_every_job_as_the_original_does(ns, other_server, tmp_path):
     assert copy.cli("push", file).stderr == ""
     assert "no bump or invalidation to undo" in copy.cli("undo", "--yes", status=1).stderr
 
-    assert copy.export(format="jsonl", full=True)[0] == file.read_bytes()
+    assert copy.export(format="jsonl", full=True)[0] == without_epochs(file)
     assert {name for line in lines_of(copy) for name in line} >= {
         "toolchains",
         "conflicts",
@@ -45,9 +50,9 @@ def test_copy_serves_every_job_as_the_original_does(ns, other_server, tmp_path):
         assert content == ns.export(format="directory", **query)[0] != b""
     imported = other_server.namespace()
     imported.upload(file.read_bytes())
-    assert imported.export(format="jsonl", full=True)[0] == file.read_bytes()
+    assert imported.export(format="jsonl", full=True)[0] == without_epochs(file)
     copy.cli("push", file)
-    assert copy.export(format="jsonl", full=True)[0] == file.read_bytes()
+    assert copy.export(format="jsonl", full=True)[0] == without_epochs(file)
 
 
 def test_only_an_admin_keeps_writers_times_and_the_version(other_server, tmp_path):

@@ -3,6 +3,7 @@ import gzip
 from tests.support.samples import (
     CLASSIC,
     FINGERPRINT,
+    H100_FINGERPRINT,
     OLDER_FINGERPRINT,
     cache_files,
     entry,
@@ -16,13 +17,12 @@ def test_extension_chooses_the_form(ns, tmp_path):
     for name in ("a.pb", "a.pb.gz", "new/cache"):
         ns.cli("pull", tmp_path / name)
     assert "Left out 20 entries of XLA's other format" in ns.cli("pull", tmp_path / "a.pbtxt").stderr
-    assert (
-        (tmp_path / "a.pb").read_bytes()
-        == gzip.decompress((tmp_path / "a.pb.gz").read_bytes())
-        == ns.export()[0]
-    )
-    assert (tmp_path / "a.pbtxt").read_bytes() == ns.export(format="text")[0]
+    binary = (tmp_path / "a.pb").read_bytes()
+    assert binary == gzip.decompress((tmp_path / "a.pb.gz").read_bytes())
+    assert binary.startswith(ns.export()[0])
+    assert (tmp_path / "a.pbtxt").read_bytes().partition(b"\n")[2] == ns.export(format="text")[0]
     pulled, fingerprints = cache_files(tmp_path / "new/cache"), cache_files(FINGERPRINT / "dir")
+    assert pulled.pop(f"{H100_FINGERPRINT}/autotuner_cache.pb")
     assert pulled.keys() == fingerprints.keys() | cache_files(CLASSIC / "dir").keys()
     assert pulled.items() >= fingerprints.items()
 

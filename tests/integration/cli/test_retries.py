@@ -18,7 +18,11 @@ def test_push_and_pull_survive_a_transient_failure(ns, tmp_path):
         ns.cli("push", CLASSIC, "--url", url)
     with faulty_proxy(ns.server, once("/export", "cut")) as url:
         ns.cli("pull", tmp_path / "a.pb", "--url", url)
-    assert ((tmp_path / "a.pb").read_bytes(), ns.export()[1]["entries"]) == (ns.export()[0], 58)
+    ns.cli("pull", tmp_path / "b.pb")
+    assert ((tmp_path / "a.pb").read_bytes(), ns.export()[1]["entries"]) == (
+        (tmp_path / "b.pb").read_bytes(),
+        58,
+    )
 
 
 @pytest.mark.parametrize("name", ["a.pb", "cache"])

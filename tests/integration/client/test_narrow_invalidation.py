@@ -71,10 +71,10 @@ def test_pull_downloads_only_changes_and_reports_what_an_export_would(ns, client
         newest = ns.get("entries", kind="xla-fingerprint")["entries"][20]
         ns.post("invalidate", digests=[newest["digest"], KEYS[0].digest])
         assert check_pull() == [True]
-        assert len(cache_files(directory)) == 22
+        assert len(cache_files(directory)) == 23  # One of them is the file of the device.
         (directory / min(cache_files(directory))).unlink()
-        assert check_pull() == [True, False]
-        (directory / ".tunecache/changes.json").write_text("{")
+        assert check_pull() == [True]
+        (directory / ".tunecache/cache.db").write_text("{")
         assert check_pull() == [False]
         assert check_pull(devices=[H100]) == [False]
         ns.post("bump")

@@ -68,9 +68,9 @@ def test_result_that_was_stored_while_kpack_was_unknown_does_not_conflict(tmp_pa
             ]
         assert ns.statuses(entry(2, result=KPACK_TEXT)) == ["conflict"]
 
-        # This is how the docs say to get both encodings.
-        ns.cli("pull", tmp_path / "old.jsonl")
+        # This is how the changelog says to get both encodings.
         ns.cli("invalidate", "--version", 45, "--yes")
+        ns.cli("pull", tmp_path / "old.jsonl", "--invalidated")
         ns.cli("push", tmp_path / "old.jsonl", "--skip-invalid")
         for export_format in ("text", "binary"):
             exported = reference_parse(ns.export(format=export_format)[0], text=export_format == "text")

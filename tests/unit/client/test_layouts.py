@@ -41,4 +41,9 @@ def test_toolchains_own_variant_gets_the_file_or_comes_first_in_it():
     entries = [*own, *entries_of(FINGERPRINT)]
     assert set(own) <= set(layouts.select(entries, "file for each entry")) < set(entries)
     ((name, content),) = layouts.files(entries, "file for each device").items()
-    assert set(layouts.bodies_in(name, content)[: len(own)]) == {entry.body for entry in own}
+    bodies = layouts.bodies_in(name, content)
+    first = {layouts.entry_in(name, body).path: body for body in reversed(bodies)}
+    assert (len(bodies), [first[entry.path] for entry in own]) == (
+        len(entries),
+        [entry.body for entry in own],
+    )

@@ -6,6 +6,7 @@ all fingerprint entries of a device share one file.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from operator import attrgetter
 from typing import Literal
 
 from tunecache.client.mirror.feed import OTHER_VARIANT, Entry
@@ -43,7 +44,8 @@ def files(selected: Collection[Entry], layout: Layout) -> dict[str, bytes]:
     own_files = {entry.path: entry.body for entry in selected if layout == "both" or "/" not in entry.path}
     by_device = defaultdict(list)
     # XLA takes the first variant that it can use, even if a later one would match exactly.
-    for entry in sorted((entry for entry in selected if "/" in entry.path), reverse=True):
+    best_first = sorted((entry for entry in selected if "/" in entry.path), reverse=True)
+    for entry in sorted(best_first, key=attrgetter("path")):
         by_device[device_path(entry.path)].append(entry.body)
     return own_files | {
         path: wire.record(_DEVICE_FIELD, path.partition("/")[0].encode()) + device_file(bodies)
