@@ -18,52 +18,13 @@ from tunecache.service.sync.shared_pages import Render, SharedPage, SharedPages
 from tunecache.store.database import Database
 from tunecache.store.queries import changes, entries, exports, history, listing, namespaces
 from tunecache.store.queries.changes import ChangeRow as ChangeRow
+from tunecache.store.queries.changes import ChangesRequest as ChangesRequest
+from tunecache.store.queries.changes import Cursor as Cursor
 from tunecache.store.queries.changes import RemovalRow as RemovalRow
 
-# One page scans at most this many sequence numbers, so that a narrow filter still makes progress.
-_MAX_SPAN = 100_000
 # A shorter last page is cheap to read, and sharing it would cost later clients one more request.
 _MIN_SHARED_ROWS = 256
 _MIN_SHARED_SPAN = 20_000
-# A cache file is named after the entry's key, unless its digest is enough.
-_KINDS_WITH_KEY = [kind.name for kind in registry.KINDS if kind.in_xla_files and not kind.digest_only]
-
-
-@dataclass(frozen=True, slots=True)
-class Cursor:
-    """A client's position in a namespace's history.
-
-    The client has the writes up to `sequence`, and every removal from before `epoch` began. A cursor keeps
-    its epoch until it has passed the removals that ended it, so a client that does not ask for removals
-    can never skip one: it is reset.
-    """
-
-    epoch: str
-    sequence: int
-
-
-@dataclass(frozen=True, slots=True)
-class ChangesRequest:
-    """Which changes a client wants."""
-
-    cursor: Cursor | None
-    entry_filter: EntryFilter
-    limit: int
-    toolchain: str | None = None
-    snapshot: str | None = None
-    removals: bool = False
-
-    @property
-    def kinds(self) -> tuple[str, ...]:
-        return registry.XLA_KINDS if self.entry_filter.kind is None else (self.entry_filter.kind,)
-
-    @property
-    def is_for_directory(self) -> bool:
-        return registry.named(self.kinds[0]).in_xla_files
-
-    def selected(self, as_of: int | None) -> EntryFilter:
-        # An entry known only by digest may be for any device or version, so every directory gets it.
-        return replace(self.entry_filter, include_digest_only=self.is_for_directory, as_of=as_of)
 
 
 @dataclass(frozen=True, slots=True)
@@ -188,20 +149,12 @@ async def _read_page(
     rows: list[ChangeRow | RemovalRow] = []
     last = head
     if after < head:
-        read_written = _scan if request.is_for_directory else _seek
+        read_written = changes.written if request.is_for_directory else _seek
         written, last = await read_written(connection, namespace, request, range(after + 1, head + 1))
         rows += written
         if epoch_start is not None:
-            rows += await changes.removed(
-                connection,
-                namespace,
-                request.entry_filter,
-                range(max(after, epoch_start) + 1, last + 1),
-                written_by=after,
-                kinds=request.kinds,
-                kinds_with_key=_KINDS_WITH_KEY,
-                limit=request.limit,
-            )
+            removal_span = range(max(after, epoch_start) + 1, last + 1)
+            rows += await changes.removed(connection, namespace, request, removal_span, written_by=after)
             rows = sorted(rows, key=attrgetter("sequence"))[: request.limit]
             if len(rows) == request.limit:
                 last = rows[-1].sequence
@@ -221,35 +174,13 @@ async def _read_page(
     )
 
 
-async def _scan(
-    connection: AsyncConnection, namespace: Namespace, request: ChangesRequest, span: range
-) -> tuple[list[ChangeRow], int]:
-    """Read the writes to a cache directory, and return them with the last sequence number covered.
-
-    This scans the span, because entries known only by digest must match every device and version, and the
-    listing's block index cannot find them that way. It also skips the large keys that no file name needs.
-    """
-    span = span[:_MAX_SPAN]
-    rows, is_full = await changes.written(
-        connection,
-        namespace,
-        request.entry_filter,
-        span,
-        toolchain=request.toolchain,
-        kinds=registry.XLA_KINDS,
-        kinds_with_key=_KINDS_WITH_KEY,
-        limit=request.limit,
-    )
-    return rows, rows[-1].sequence if is_full else span[-1]
-
-
 async def _seek(
     connection: AsyncConnection, namespace: Namespace, request: ChangesRequest, span: range
 ) -> tuple[list[ChangeRow], int]:
     """Read the writes of a kind that has no cache directory, with the last sequence number covered.
 
     These entries may be a few among millions, and a process waits for them. The listing's block index finds
-    them in one request, where a scan would take one request for each `_MAX_SPAN`.
+    them in one request, where a scan would take one request for each span that it covers.
     """
     page_request = listing.PageRequest(request.entry_filter, request.limit, after=span.start - 1)
     page, next_after = await listing.read(connection, namespace, page_request)
@@ -279,21 +210,5 @@ async def _to_send_again(
     They are the other variants of each removed entry, and the entries that the toolchain has begun to use.
     """
     removed_keys = [row.key for row in page if isinstance(row, RemovalRow) and row.key]
-    rows = await changes.variants_of(
-        connection,
-        namespace,
-        request.entry_filter,
-        removed_keys,
-        written_by=span[-1],
-        toolchain=request.toolchain,
-    )
-    if request.toolchain:
-        rows += await changes.newly_preferred(
-            connection,
-            namespace,
-            request.entry_filter,
-            span,
-            toolchain=request.toolchain,
-            kinds_with_key=_KINDS_WITH_KEY,
-        )
-    return rows
+    rows = await changes.variants_of(connection, namespace, request, removed_keys, written_by=span[-1])
+    return rows + await changes.newly_preferred(connection, namespace, request, span)
