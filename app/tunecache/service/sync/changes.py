@@ -69,7 +69,7 @@ class ChangeService:
             position = await _find_position(connection, namespace, request, namespace.sequence)
             if position.epoch_start is not None or namespace.sequence - position.after < _MIN_SHARED_ROWS:
                 return await _read_page(connection, namespace, request, namespace.sequence, position)
-            toolchain_known = await _knows_toolchain(connection, namespace, request)
+            toolchain_known = await exports.knows_toolchain(connection, namespace, request.toolchain)
         reset = position.cursor is None
         # Everything that decides a page's content within an epoch must be in here.
         query = (position.after, reset, request.entry_filter, request.toolchain, request.limit)
@@ -133,14 +133,6 @@ async def _find_position(
     return _Position(cursor, epoch_start, max(cursor.sequence if cursor else 0, namespace.bumped_at_sequence))
 
 
-async def _knows_toolchain(
-    connection: AsyncConnection, namespace: Namespace, request: ChangesRequest
-) -> bool:
-    return request.toolchain is not None and await exports.knows_toolchain(
-        connection, namespace, request.toolchain
-    )
-
-
 async def _read_page(
     connection: AsyncConnection, namespace: Namespace, request: ChangesRequest, head: int, position: _Position
 ) -> Changes:
@@ -170,7 +162,7 @@ async def _read_page(
         changes=rows,
         cursor=Cursor(epoch, last),
         more=last < head,
-        toolchain_known=await _knows_toolchain(connection, namespace, request),
+        toolchain_known=await exports.knows_toolchain(connection, namespace, request.toolchain),
     )
 
 

@@ -13,8 +13,7 @@ from tunecache.core.errors import InvalidInputError
 from tunecache.core.namespaces import HISTORY_KEPT_FOR, Namespace
 from tunecache.formats.export_formats import ExportFormat
 from tunecache.kinds.registry import XLA_KINDS
-from tunecache.service.sync import snapshots, xla_exports
-from tunecache.service.sync.jsonl_exports import JsonLinesExport
+from tunecache.service.sync import jsonl_exports, snapshots, xla_exports
 from tunecache.store.database import READ_SECONDS, SCAN_SECONDS, Database, deadline
 from tunecache.store.queries import exports, filters, namespaces
 
@@ -52,8 +51,8 @@ class ExportService:
     @asynccontextmanager
     async def open(self, namespace_name: str, options: ExportOptions) -> AsyncIterator[Export]:
         """Start an export, which holds a database connection until the block exits."""
-        if options.omit_version:
-            xla_exports.check_format_can_omit_version(options.export_format)
+        if options.omit_version and options.export_format == "directory":
+            raise InvalidInputError("a directory's file names include the version, so it cannot be omitted.")
         if options.full and options.export_format != "jsonl":
             raise InvalidInputError("only JSON Lines can hold a full export. Ask for format=jsonl.")
         if options.snapshot and options.invalidated_since:
@@ -77,32 +76,22 @@ class ExportService:
                 )
             condition = _condition(connection, namespace, options, as_of)
             async with deadline(connection, SCAN_SECONDS):
-                groups = await exports.count_groups(connection, condition, as_of, with_conflicts=options.full)
-                batch_rows = exports.rows_per_batch(groups)
+                selection = await exports.select_entries(
+                    connection, condition, as_of, with_conflicts=options.full
+                )
+                included = groups = selection.groups
                 left_out: dict[str, int] = {}
-                if options.export_format == "jsonl":
-                    included = groups
-                    lines = JsonLinesExport(connection, condition, as_of, options.omit_version, batch_rows)
-                    chunks = (
-                        lines.with_metadata(namespace)
-                        if options.full and namespace
-                        else lines.keys_and_results()
-                    )
-                else:
+                if options.export_format != "jsonl":
                     kinds = xla_exports.kinds_in(options.export_format, groups, options.entry_filter.kind)
-                    xla_export = xla_exports.XlaExport(
-                        connection,
-                        condition,
-                        export_format=options.export_format,
-                        kinds=kinds,
-                        as_of=as_of,
-                        batch_rows=batch_rows,
+                    included, left_out = await xla_exports.partition(selection, options.export_format, kinds)
+                    chunks = xla_exports.chunks(
+                        selection, options.export_format, kinds, options.toolchain, options.omit_version
                     )
-                    included, left_out = await xla_export.partition(groups)
-                    chunks = xla_export.chunks(options.toolchain, options.omit_version)
-                toolchain_known = False
-                if namespace and options.toolchain:
-                    toolchain_known = await exports.knows_toolchain(connection, namespace, options.toolchain)
+                elif options.full and namespace:
+                    chunks = jsonl_exports.with_metadata(selection, namespace, options.omit_version)
+                else:
+                    chunks = jsonl_exports.keys_and_results(selection, options.omit_version)
+                toolchain_known = await exports.knows_toolchain(connection, namespace, options.toolchain)
             if options.omit_version:
                 xla_exports.check_single_version(included)
             async with aclosing(chunks):

@@ -4,13 +4,9 @@ import json
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
 from functools import partial
 from itertools import starmap
 from typing import Any
-
-from sqlalchemy import ColumnElement
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.errors import InvalidInputError
 from tunecache.core.keys import Key, parse_version
@@ -19,9 +15,9 @@ from tunecache.formats.export_formats import ExportFormat
 from tunecache.kinds.registry import XLA_KINDS
 from tunecache.kinds.xla import classic, fingerprint
 from tunecache.kinds.xla.paths import directory_path
-from tunecache.store.queries import filters, xla_exports
+from tunecache.store.queries import xla_exports
 from tunecache.store.queries.changes import ChangeRow, RemovalRow
-from tunecache.store.queries.exports import ExportGroup
+from tunecache.store.queries.exports import ExportGroup, Selection
 
 
 def directory_file(change: ChangeRow) -> dict[str, str] | None:
@@ -42,11 +38,6 @@ def removed_path(removal: RemovalRow) -> str | None:
 def exported_key(kind: str, device: str, hlo: str, version: str, omit_version: bool) -> Key:
     """Build an exported key. `omit_version` is for JAX before 0.6, so it affects only classic keys."""
     return Key(device, hlo, None if omit_version and kind == classic.NAME else parse_version(version), kind)
-
-
-def check_format_can_omit_version(export_format: ExportFormat) -> None:
-    if export_format == "directory":
-        raise InvalidInputError("a directory's file names include the version, so it cannot be omitted.")
 
 
 def check_single_version(groups: Sequence[ExportGroup]) -> None:
@@ -86,73 +77,47 @@ def _why_left_out(group: ExportGroup, kinds: tuple[str, ...], export_format: Exp
     return None
 
 
-@dataclass(frozen=True, slots=True)
-class XlaExport:
-    """One export in XLA's binary, text or directory format."""
-
-    connection: AsyncConnection
-    condition: ColumnElement[bool]
-    export_format: ExportFormat
-    kinds: tuple[str, ...]
-    as_of: int | None
-    batch_rows: int
-
-    async def partition(self, groups: Sequence[ExportGroup]) -> tuple[list[ExportGroup], dict[str, int]]:
-        """Return the groups that the export includes, and how many entries it leaves out for each reason."""
-        included = []
-        left_out = Counter[str]()
-        for group in groups:
-            if reason := _why_left_out(group, self.kinds, self.export_format):
-                left_out[reason] += group.entries
-            else:
-                included.append(group)
-        variants = sum(group.entries for group in included if group.kind == fingerprint.NAME)
-        if self.export_format == "directory" and variants:
-            targets = await xla_exports.count_fingerprint_targets(
-                self.connection, self._condition_for_kind(fingerprint.NAME)
-            )
-            left_out["other_variant"] = variants - targets
-        return included, {reason: count for reason, count in left_out.items() if count > 0}
-
-    async def chunks(self, toolchain: str | None, omit_version: bool) -> AsyncGenerator[bytes]:
-        if self.export_format != "directory":
-            yield xla_writer.file_header(self.export_format, self.kinds[0])
-        for kind in self.kinds:
-            batches, encode = self._rows_and_encoder(kind, toolchain, omit_version)
-            async with aclosing(batches):
-                async for rows in batches:
-                    yield b"".join(starmap(encode, rows))
-
-    def _condition_for_kind(self, kind: str) -> ColumnElement[bool]:
-        condition = (
-            self.condition
-            if self.export_format == "directory"
-            else self.condition & filters.has_key(self.as_of)
-        )
-        return xla_exports.of_kind(condition, kind, as_text=xla_writer.needs_text(self.export_format, kind))
-
-    def _rows_and_encoder(
-        self, kind: str, toolchain: str | None, omit_version: bool
-    ) -> tuple[AsyncGenerator[Sequence[Any]], Callable[..., bytes]]:
-        """Return the rows of one kind, in batches, and the function that encodes a row's columns."""
-        condition = self._condition_for_kind(kind)
-        as_text = xla_writer.needs_text(self.export_format, kind)
-        if kind == classic.NAME and self.export_format == "directory":
-            return xla_exports.classic_directory_rows(
-                self.connection, condition, self.batch_rows
-            ), _classic_line
-        if kind == classic.NAME:
-            batches = xla_exports.classic_file_rows(
-                self.connection, condition, self.batch_rows, as_text=as_text
-            )
+async def partition(
+    selection: Selection, export_format: ExportFormat, kinds: tuple[str, ...]
+) -> tuple[list[ExportGroup], dict[str, int]]:
+    """Return the groups that the export includes, and how many entries it leaves out for each reason."""
+    included = []
+    left_out = Counter[str]()
+    for group in selection.groups:
+        if reason := _why_left_out(group, kinds, export_format):
+            left_out[reason] += group.entries
         else:
-            # XLA takes the first variant that it can use, even if a later one would match exactly.
-            batches = xla_exports.fingerprint_rows(
-                self.connection, condition, toolchain, self.as_of, self.batch_rows, as_text=as_text
+            included.append(group)
+    variants = sum(group.entries for group in included if group.kind == fingerprint.NAME)
+    if export_format == "directory" and variants:
+        left_out["other_variant"] = variants - await xla_exports.count_fingerprint_targets(selection)
+    return included, {reason: count for reason, count in left_out.items() if count > 0}
+
+
+async def chunks(
+    selection: Selection,
+    export_format: ExportFormat,
+    kinds: tuple[str, ...],
+    toolchain: str | None,
+    omit_version: bool,
+) -> AsyncGenerator[bytes]:
+    is_directory = export_format == "directory"
+    if not is_directory:
+        yield xla_writer.file_header(export_format, kinds[0])
+    for kind in kinds:
+        batches: AsyncGenerator[Sequence[Any]]
+        encode: Callable[..., bytes]  # This takes the columns of a row.
+        if is_directory and kind == classic.NAME:
+            batches, encode = xla_exports.classic_directory_rows(selection), _classic_line
+        else:
+            as_text = xla_writer.needs_text(export_format, kind)
+            batches = xla_exports.keys_and_results(selection, kind, toolchain, as_text=as_text)
+            encode = (
+                partial(_fingerprint_line, []) if is_directory else partial(_file_record, kind, omit_version)
             )
-        if self.export_format == "directory":
-            return batches, partial(_fingerprint_line, [])
-        return batches, partial(_file_record, kind, omit_version)
+        async with aclosing(batches):
+            async for rows in batches:
+                yield b"".join(starmap(encode, rows))
 
 
 def _file_record(

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Executable, case, exists, func, select
+from sqlalchemy import ColumnElement, Select, case, exists, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.entries import Entry
@@ -32,9 +32,36 @@ class ExportGroup(NamedTuple):
     largest_bytes: int
 
 
-async def count_groups(
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """The entries of one export, and the view of the database that they are read from."""
+
+    connection: AsyncConnection
+    condition: ColumnElement[bool]
+    as_of: int | None
+    groups: list[ExportGroup]
+
+    async def stream(self, query: Select[*tuple[Any, ...]]) -> AsyncGenerator[Sequence[Any]]:
+        """Yield the query's rows for the selected entries in batches, with a timeout on each fetch."""
+        # A batch must fit even if each of its entries is as large as the largest.
+        largest = max((int(group.largest_bytes) for group in self.groups), default=0)
+        batch_rows = max(1, min(_BATCH_ROWS, sizes.BATCH_BYTES // (largest or 1)))
+        async with deadline(self.connection, SCAN_SECONDS):
+            result = await self.connection.stream(query.where(self.condition))
+        try:
+            while True:
+                async with deadline(self.connection, SCAN_SECONDS):
+                    rows = await result.fetchmany(batch_rows)
+                if not rows:
+                    return
+                yield rows
+        finally:
+            await result.close()
+
+
+async def select_entries(
     connection: AsyncConnection, condition: ColumnElement[bool], as_of: int | None, *, with_conflicts: bool
-) -> list[ExportGroup]:
+) -> Selection:
     """Group the matching entries. With `with_conflicts`, an entry's size includes its conflicts."""
     c = entries.c
     version = case((filters.has_key(as_of), c.version))
@@ -42,17 +69,16 @@ async def count_groups(
     rows = select(c.kind, version, c.result_text.is_not(None), c.result_binary.is_not(None), size)
     *properties, row_size = rows.where(condition).subquery().c
     query = select(*properties, func.count(), func.max(row_size)).group_by(*properties)
-    return [ExportGroup._make(row) for row in await connection.execute(query)]
+    groups = [ExportGroup._make(row) for row in await connection.execute(query)]
+    return Selection(connection, condition, as_of, groups)
 
 
-def rows_per_batch(groups: Sequence[ExportGroup]) -> int:
-    """Return how many entries fit in a batch, even if each is as large as the largest."""
-    largest = max((int(group.largest_bytes) for group in groups), default=0)
-    return max(1, min(_BATCH_ROWS, sizes.BATCH_BYTES // (largest or 1)))
-
-
-async def knows_toolchain(connection: AsyncConnection, namespace: Namespace, toolchain: str) -> bool:
+async def knows_toolchain(
+    connection: AsyncConnection, namespace: Namespace | None, toolchain: str | None
+) -> bool:
     """Return whether any key in the namespace is tagged with `toolchain`."""
+    if not (namespace and toolchain):
+        return False
     used = exists().where(
         toolchain_keys.c.namespace_id == namespace.id, toolchain_keys.c.toolchain == toolchain
     )
@@ -87,41 +113,20 @@ async def toolchains_of(
     return dict(tags)
 
 
-async def whole_entries(
-    connection: AsyncConnection, condition: ColumnElement[bool], as_of: int | None, batch_rows: int
-) -> AsyncGenerator[dict[int, Entry]]:
+async def whole_entries(selection: Selection) -> AsyncGenerator[dict[int, Entry]]:
     """Stream entries by sequence number, oldest first, without the keys that were supplied after `as_of`."""
-    query = select(entries.c.sequence, filters.has_key(as_of), *COLUMNS).where(condition)
-    async with aclosing(stream(connection, query.order_by(entries.c.sequence), batch_rows)) as batches:
+    query = select(entries.c.sequence, filters.has_key(selection.as_of), *COLUMNS)
+    async with aclosing(selection.stream(query.order_by(entries.c.sequence))) as batches:
         async for rows in batches:
             yield {row[0]: from_row(row) if row[1] else replace(from_row(row), key=None) for row in rows}
 
 
-def of_every_kind(
-    connection: AsyncConnection, condition: ColumnElement[bool], as_of: int | None, batch_rows: int
-) -> AsyncGenerator[Sequence[Any]]:
+def of_every_kind(selection: Selection) -> AsyncGenerator[Sequence[Any]]:
     """Stream entries, oldest first.
 
     A row is (digest, has key, kind, device, hlo, version, text result, binary result if there is no text).
     """
     c = entries.c
-    key = (c.digest, filters.has_key(as_of), c.kind, c.device, c.hlo, c.version)
-    query = select(*key, c.result_text, case((c.result_text.is_(None), c.result_binary))).where(condition)
-    return stream(connection, query.order_by(c.sequence), batch_rows)
-
-
-async def stream(
-    connection: AsyncConnection, query: Executable, batch_rows: int
-) -> AsyncGenerator[Sequence[Any]]:
-    """Yield the rows of `query` in batches, with a timeout on each fetch."""
-    async with deadline(connection, SCAN_SECONDS):
-        result = await connection.stream(query)
-    try:
-        while True:
-            async with deadline(connection, SCAN_SECONDS):
-                rows = await result.fetchmany(batch_rows)
-            if not rows:
-                return
-            yield rows
-    finally:
-        await result.close()
+    key = (c.digest, filters.has_key(selection.as_of), c.kind, c.device, c.hlo, c.version)
+    query = select(*key, c.result_text, case((c.result_text.is_(None), c.result_binary)))
+    return selection.stream(query.order_by(c.sequence))

@@ -3,64 +3,44 @@
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, and_, func, select
-from sqlalchemy.ext.asyncio import AsyncConnection
+from sqlalchemy import func, select
 
+from tunecache.core.keys import XLA, XLA_FINGERPRINT
 from tunecache.store.queries import filters
-from tunecache.store.queries.exports import stream
+from tunecache.store.queries.exports import Selection
 from tunecache.store.tables import entries
 
-# The fields are device, hlo, version and the result in one encoding. Building a whole `Entry` would take
-# longer than exporting it.
-KeyAndResult = tuple[str, str, str, Any]
 
-
-def of_kind(condition: ColumnElement[bool], kind: str, *, as_text: bool) -> ColumnElement[bool]:
-    """Narrow `condition` to the entries of `kind` whose result exists in the requested encoding."""
-    return and_(condition, entries.c.kind == kind, _result_column(as_text).is_not(None))
-
-
-async def count_fingerprint_targets(connection: AsyncConnection, condition: ColumnElement[bool]) -> int:
+async def count_fingerprint_targets(selection: Selection) -> int:
     """Count the distinct (device, hlo) pairs. XLA calls such a pair a target, and stores one file for it."""
-    targets = select(entries.c.device, entries.c.hlo).where(condition).distinct().subquery()
-    return (await connection.execute(select(func.count()).select_from(targets))).scalar_one()
+    c = entries.c
+    has_file = (c.kind == XLA_FINGERPRINT) & c.result_binary.is_not(None)
+    targets = select(c.device, c.hlo).where(selection.condition, has_file).distinct().subquery()
+    return (await selection.connection.execute(select(func.count()).select_from(targets))).scalar_one()
 
 
-def classic_directory_rows(
-    connection: AsyncConnection, condition: ColumnElement[bool], batch_rows: int
-) -> AsyncGenerator[Sequence[tuple[str, str]]]:
+def classic_directory_rows(selection: Selection) -> AsyncGenerator[Sequence[tuple[str, str]]]:
     """Stream (digest, result), oldest first. A classic directory needs no keys, which are most of a row."""
-    query = select(entries.c.digest, entries.c.result_text).where(condition)
-    return stream(connection, query.order_by(entries.c.sequence), batch_rows)
+    c = entries.c
+    query = select(c.digest, c.result_text).where(c.kind == XLA, c.result_text.is_not(None))
+    return selection.stream(query.order_by(c.sequence))
 
 
-def classic_file_rows(
-    connection: AsyncConnection, condition: ColumnElement[bool], batch_rows: int, *, as_text: bool
-) -> AsyncGenerator[Sequence[KeyAndResult]]:
-    """Stream keys and results, oldest first."""
-    return stream(connection, _keys_and_results(condition, as_text).order_by(entries.c.sequence), batch_rows)
+def keys_and_results(
+    selection: Selection, kind: str, toolchain: str | None, *, as_text: bool
+) -> AsyncGenerator[Sequence[tuple[str, str, str, Any]]]:
+    """Stream (device, hlo, version, result) for the entries whose result exists in the requested encoding.
 
-
-def fingerprint_rows(
-    connection: AsyncConnection,
-    condition: ColumnElement[bool],
-    toolchain: str | None,
-    as_of: int | None,
-    batch_rows: int,
-    *,
-    as_text: bool,
-) -> AsyncGenerator[Sequence[KeyAndResult]]:
-    """Stream the variants of each target together: first those that `toolchain` uses, then newest first."""
-    preferred = [filters.used_by(toolchain, as_of).desc()] if toolchain else []
-    order = (entries.c.device, entries.c.hlo, *preferred, entries.c.sequence.desc())
-    return stream(connection, _keys_and_results(condition, as_text).order_by(*order), batch_rows)
-
-
-def _result_column(as_text: bool) -> ColumnElement[Any]:
-    return entries.c.result_text if as_text else entries.c.result_binary
-
-
-def _keys_and_results(condition: ColumnElement[bool], as_text: bool) -> Select[Any]:
-    return select(entries.c.device, entries.c.hlo, entries.c.version, _result_column(as_text)).where(
-        condition
+    Building a whole `Entry` would take longer than exporting it. Classic entries come oldest first. The
+    variants of a target come together: first those that `toolchain` uses, and then the newest.
+    """
+    c = entries.c
+    result = c.result_text if as_text else c.result_binary
+    query = select(c.device, c.hlo, c.version, result).where(
+        c.kind == kind, result.is_not(None), filters.has_key(selection.as_of)
     )
+    if kind == XLA:
+        return selection.stream(query.order_by(c.sequence))
+    # XLA takes the first variant that it can use, even if a later one would match exactly.
+    preferred = [filters.used_by(toolchain, selection.as_of).desc()] if toolchain else []
+    return selection.stream(query.order_by(c.device, c.hlo, *preferred, c.sequence.desc()))
