@@ -1,9 +1,8 @@
 """The request and response models that several routes share."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, WithJsonSchema, WrapValidator
 from pydantic.json_schema import SkipJsonSchema
@@ -16,6 +15,17 @@ from tunecache.core.namespaces import FIRST_VERSION, Namespace
 from tunecache.core.validation import MAX_LINK_BYTES, check_labels, check_text, parse_labels
 from tunecache.formats import json_entries
 from tunecache.kinds import registry
+
+_UNCONVERTED_FILTERS = (
+    "kind",
+    "writer",
+    "since",
+    "until",
+    "include_digest_only",
+    "op_name",
+    "origin",
+    "model",
+)
 
 
 def _in_utc(time: datetime) -> datetime:
@@ -141,11 +151,6 @@ class LinkFilters(BaseModel):
     )
     model: str | None = Field(None, description="Match entries linked to this model.")
 
-    def with_links(self, entry_filter: EntryFilter) -> EntryFilter:
-        return validate_filter(
-            replace(entry_filter, op_name=self.op_name, origin=self.origin, model=self.model)
-        )
-
 
 class Filters(KeyFilters, LinkFilters):
     """Query parameters that filter entries. An entry must match every one that is given."""
@@ -157,33 +162,31 @@ class Filters(KeyFilters, LinkFilters):
     )
     until: Time | None = Field(None, description="Match entries written before this time.")
 
-    def to_filter(self, digests: Sequence[str] | None = None) -> EntryFilter:
-        entry_filter = EntryFilter(
-            digests=digests,
-            devices=self.device,
-            version=self.version,
-            kind=self.kind,
-            writer=self.writer,
-            labels=parse_labels(self.label),
-            since=self.since,
-            until=self.until,
-        )
-        return self.with_links(entry_filter)
 
+def parse_filter(parameters: Mapping[str, Any]) -> EntryFilter:
+    """Build and check the filter in a query, a body or a form, which all name their parameters alike.
 
-def validate_filter(entry_filter: EntryFilter) -> EntryFilter:
-    """Check a filter, and return it with the fingerprint of each of its devices added."""
+    The fingerprint of each device is added to the devices.
+    """
+    get = parameters.get
+    devices = [check_text("device", device, MAX_DEVICE_BYTES) for device in _listed(get("device"))]
+    entry_filter = EntryFilter(
+        digests=get("digest") or get("digests"),
+        devices=(*devices, *registry.device_aliases(devices)),
+        version=None if get("version") is None else check_text("version", str(get("version"))),
+        labels=check_labels(get("labels") or parse_labels(_listed(get("label") or None))),
+        **{name: parameters[name] for name in _UNCONVERTED_FILTERS if name in parameters},
+    )
     if entry_filter.kind is not None:
         registry.named(entry_filter.kind)
     for digest in entry_filter.digests or ():
         check_digest(digest)
-    for device in entry_filter.devices:
-        check_text("device", device, MAX_DEVICE_BYTES)
-    check_text("version", entry_filter.version or "")
     check_text("writer", entry_filter.writer or "")
-    check_labels(entry_filter.labels)
-    for part in ("op_name", "origin", "model"):
-        check_text(part, getattr(entry_filter, part) or "", MAX_LINK_BYTES)
-    return replace(
-        entry_filter, devices=(*entry_filter.devices, *registry.device_aliases(entry_filter.devices))
-    )
+    for part in LinkFilters.model_fields:
+        check_text(part, get(part) or "", MAX_LINK_BYTES)
+    return entry_filter
+
+
+def _listed(value: str | Sequence[str] | None) -> Sequence[str]:
+    """Some requests take one device or label, and others take several."""
+    return [value] if isinstance(value, str) else value or ()

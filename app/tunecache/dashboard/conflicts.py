@@ -8,7 +8,7 @@ from tunecache.core.keys import check_digest
 from tunecache.core.validation import check_reason
 from tunecache.dashboard import search
 from tunecache.dashboard.context import PageContextDep
-from tunecache.dashboard.forms import read_form
+from tunecache.dashboard.forms import query_fields, read_form
 from tunecache.dashboard.rendering import PageRoute, render
 from tunecache.dashboard.search import Before, Seen
 
@@ -22,13 +22,10 @@ async def conflicts_page(
     request: Request,
     context: PageContextDep,
     replica: ReplicaDep,
-    q: str = "",
-    writer: str = "",
-    label: str = "",
     before: Before = None,
     seen: Seen = 0,
 ) -> Response:
-    form = {"q": q, "writer": writer, "label": label}
+    form = query_fields(request, "q", "writer", "label")
     found = await search.run(
         replica,
         context,

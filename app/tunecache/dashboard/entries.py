@@ -10,6 +10,7 @@ from tunecache.core.keys import check_digest
 from tunecache.core.namespaces import HISTORY_KEPT_FOR
 from tunecache.dashboard import search
 from tunecache.dashboard.context import PageContextDep
+from tunecache.dashboard.forms import query_fields
 from tunecache.dashboard.rendering import PageRoute, render
 from tunecache.dashboard.search import Before, Seen
 from tunecache.kinds import registry
@@ -26,20 +27,12 @@ async def entries_page(
     request: Request,
     context: PageContextDep,
     replica: ReplicaDep,
-    q: str = "",
-    device: str = "",
-    version: str = "",
-    kind: str = "",
-    writer: str = "",
-    label: str = "",
-    op_name: str = "",
-    origin: str = "",
-    model: str = "",
     before: Before = None,
     seen: Seen = 0,
 ) -> Response:
-    form = {"q": q, "device": device, "version": version, "kind": kind, "writer": writer, "label": label}
-    form |= {"op_name": op_name, "origin": origin, "model": model}
+    form = query_fields(
+        request, "q", "device", "version", "kind", "writer", "label", "op_name", "origin", "model"
+    )
     found = await search.run(
         replica, context, "/entries", form, page_size=_PAGE_SIZE, before=before, seen=seen
     )

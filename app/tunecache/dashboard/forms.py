@@ -15,6 +15,11 @@ DRAFT_FIELDS = ("id", "reason")
 _FORM_LIMITS = Limits(max_body_bytes=1 << 16)
 
 
+def query_fields(request: Request, *names: str) -> dict[str, str]:
+    """Return the fields of a form that filters a page. A field that was not sent is empty."""
+    return {name: request.query_params.get(name, "") for name in names}
+
+
 async def read_form(request: Request) -> dict[str, str]:
     """Return the fields of a form that one of the dashboard's own pages submitted."""
     # The cookie's SameSite setting is not enough, because browsers also send it from a sibling site.

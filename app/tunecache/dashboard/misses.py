@@ -5,13 +5,13 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from tunecache.api.dependencies import FlushedReplicaDep
-from tunecache.api.schemas import validate_filter
+from tunecache.api.schemas import parse_filter
 from tunecache.core.entries import EntryFilter
 from tunecache.core.errors import NotFoundError
 from tunecache.core.keys import check_digest
 from tunecache.core.statistics import Reason
-from tunecache.core.validation import parse_labels
 from tunecache.dashboard.context import PageContextDep
+from tunecache.dashboard.forms import query_fields
 from tunecache.dashboard.rendering import PageRoute, render
 from tunecache.service.explain.explanations import ExplainRequest
 from tunecache.service.statistics.query import StatsQuery
@@ -27,23 +27,16 @@ async def misses_page(
     context: PageContextDep,
     replica: FlushedReplicaDep,
     reason: Reason | None = None,
-    device: str = "",
-    version: str = "",
-    kind: str = "",
-    label: str = "",
     skip: Annotated[int, Query(ge=0, le=10**6)] = 0,
 ) -> Response:
-    selection = {"device": device, "version": version, "kind": kind, "label": label}
-    entry_filter = EntryFilter(
-        devices=[device] if device else [],
-        version=version or None,
-        kind=kind or None,
-        labels=parse_labels([label] if label else []),
-        since=context.since,
+    selection = query_fields(request, "device", "version", "kind", "label")
+    given = {name: value for name, value in selection.items() if value}
+    entry_filter = await replica.devices.resolve(
+        context.namespace_name, parse_filter({**given, "since": context.since})
     )
-    entry_filter = await replica.devices.resolve(context.namespace_name, validate_filter(entry_filter))
     statistics = await replica.statistics.query(
-        context.namespace_name, StatsQuery(entry_filter, ["device"] if device else [], context.window.step)
+        context.namespace_name,
+        StatsQuery(entry_filter, ["device"] if "device" in given else [], context.window.step),
     )
     page = await replica.misses.most_missed(
         context.namespace_name, entry_filter, reason, skip=skip, limit=_PAGE_SIZE

@@ -6,11 +6,10 @@ from typing import Annotated
 
 from fastapi import Query
 
-from tunecache.api.schemas import LinkFilters
-from tunecache.core.entries import EntryFilter
+from tunecache.api.schemas import parse_filter
 from tunecache.core.errors import InvalidInputError
 from tunecache.core.keys import DIGEST
-from tunecache.core.validation import check_text, parse_labels
+from tunecache.core.validation import check_text
 from tunecache.dashboard.context import PageContext
 from tunecache.service.entries.listing import Page, PageRequest
 from tunecache.service.replica import Replica
@@ -52,16 +51,10 @@ async def run(
     words = [] if digests else text.split()
     if len(words) > _MAX_WORDS:
         raise InvalidInputError(f"a search may have {_MAX_WORDS} words. Leave some out.")
-    entry_filter = EntryFilter(
-        digests=digests,
-        devices=[form["device"]] if form.get("device") else [],
-        version=form.get("version") or None,
-        kind=given.get("kind"),
-        writer=given["writer"],
-        labels=parse_labels([given["label"]] if given["label"] else []),
-    )
-    links = LinkFilters(**{name: given.get(name) for name in LinkFilters.model_fields})
-    entry_filter = await replica.devices.resolve(context.namespace_name, links.with_links(entry_filter))
+    # The device and the version are chosen from lists of stored values, so their blanks count.
+    chosen = {name: form.get(name) or None for name in ("device", "version")}
+    entry_filter = parse_filter({**given, **chosen, "digests": digests})
+    entry_filter = await replica.devices.resolve(context.namespace_name, entry_filter)
     request = PageRequest(
         entry_filter, page_size, after=before, newest_first=True, has_conflicts=has_conflicts
     )

@@ -13,8 +13,8 @@ from pydantic_core import to_json
 from tunecache.api import problems, responses
 from tunecache.api.auth import Reader
 from tunecache.api.dependencies import NamespaceName, ReplicaDep
-from tunecache.api.schemas import AsOf, Input, TimedResultOut, as_of, validate_filter
-from tunecache.core.entries import EntryFilter, result_fields, tuning_time_fields
+from tunecache.api.schemas import AsOf, Input, TimedResultOut, as_of, parse_filter
+from tunecache.core.entries import result_fields, tuning_time_fields
 from tunecache.core.validation import check_toolchain
 from tunecache.core.work import current_work
 from tunecache.service.sync import changes
@@ -126,9 +126,7 @@ async def list_changes(
     epoch, _, sequence = (query.cursor or "").partition(".")
     request = changes.ChangesRequest(
         cursor=changes.Cursor(epoch, int(sequence)) if epoch else None,
-        entry_filter=validate_filter(
-            EntryFilter(devices=query.device, version=query.version, kind=query.kind)
-        ),
+        entry_filter=parse_filter(vars(query)),
         limit=query.limit,
         toolchain=check_toolchain(query.toolchain),
         snapshot=query.snapshot,

@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 
 from tunecache.api import problems
 from tunecache.api.dependencies import NamespaceName, ReplicaDep
-from tunecache.api.schemas import Filters, Time, as_of
+from tunecache.api.schemas import Filters, Time, as_of, parse_filter
 from tunecache.core.errors import UnavailableError
 from tunecache.core.validation import check_toolchain
 from tunecache.formats.export_formats import ExportFormat
@@ -83,7 +83,7 @@ async def export_file(
     since = query.invalidated_since or (datetime.min.replace(tzinfo=UTC) if query.invalidated else None)
     options = ExportOptions(
         export_format=query.format,
-        entry_filter=await replica.devices.resolve(namespace_name, query.to_filter()),
+        entry_filter=await replica.devices.resolve(namespace_name, parse_filter(vars(query))),
         toolchain=check_toolchain(query.toolchain),
         omit_version=query.omit_version,
         invalidated_since=since,

@@ -6,8 +6,7 @@ from pydantic import Field
 from tunecache.api import problems, request_body
 from tunecache.api.auth import Admin
 from tunecache.api.dependencies import LimitsDep, NamespaceName, ReplicaDep
-from tunecache.api.schemas import Change, LinkFilters, NamespaceOut, Time, Version
-from tunecache.core.entries import EntryFilter
+from tunecache.api.schemas import Change, LinkFilters, NamespaceOut, Time, Version, parse_filter
 from tunecache.core.keys import MAX_VERSION
 from tunecache.core.validation import check_reason
 
@@ -57,20 +56,6 @@ class InvalidateIn(Change, LinkFilters):
         "are already running become `outdated`.",
     )
 
-    def to_filter(self) -> EntryFilter:
-        entry_filter = EntryFilter(
-            digests=self.digests,
-            devices=() if self.device is None else (self.device,),
-            version=None if self.version is None else str(self.version),
-            kind=self.kind,
-            writer=self.writer,
-            labels=self.labels,
-            since=self.since,
-            until=self.until,
-            include_digest_only=self.include_digest_only,
-        )
-        return self.with_links(entry_filter)
-
 
 class InvalidateOut(NamespaceOut):
     """The outcome of an invalidation."""
@@ -119,7 +104,7 @@ async def invalidate(
     limits.check_count(len(body.digests or ()))
     outcome = await replica.invalidation.invalidate(
         namespace_name,
-        await replica.devices.resolve(namespace_name, body.to_filter()),
+        await replica.devices.resolve(namespace_name, parse_filter(vars(body))),
         dry_run=body.dry_run,
         record_if_empty=body.record_if_empty,
         actor=caller.name,

@@ -9,7 +9,7 @@ from tunecache.api import problems
 from tunecache.api.auth import Reader
 from tunecache.api.dependencies import NamespaceName, ReplicaDep
 from tunecache.api.routes.reads import EntryOut
-from tunecache.api.schemas import AsOf, Filters, NamespaceOut, as_of
+from tunecache.api.schemas import AsOf, Filters, NamespaceOut, as_of, parse_filter
 from tunecache.core.entries import entry_fields
 from tunecache.service.entries.listing import Page, PageRequest
 from tunecache.service.replica import Replica
@@ -72,7 +72,7 @@ async def read_page(
     replica: Replica, namespace_name: str, query: PageQuery, *, has_conflicts: bool
 ) -> tuple[Page, dict[str, Any]]:
     """Return a page, and its `PageOut` fields."""
-    entry_filter = await replica.devices.resolve(namespace_name, query.to_filter(query.digest or None))
+    entry_filter = await replica.devices.resolve(namespace_name, parse_filter(vars(query)))
     request = PageRequest(entry_filter, query.limit, after=int(query.cursor), has_conflicts=has_conflicts)
     page = await replica.listing.page(namespace_name, request, with_conflicts=has_conflicts)
     cursor = None if page.next_after is None else str(page.next_after)

@@ -7,11 +7,9 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from tunecache.api.dependencies import FlushedReplicaDep, NamespaceName
-from tunecache.api.schemas import KeyFilters, Time, validate_filter
-from tunecache.core.entries import EntryFilter
+from tunecache.api.schemas import KeyFilters, Time, parse_filter
 from tunecache.core.keys import parse_version
 from tunecache.core.statistics import Reason
-from tunecache.core.validation import parse_labels
 from tunecache.service.statistics.misses import MissPage, MissRecord
 
 router = APIRouter(tags=["statistics"])
@@ -78,14 +76,7 @@ async def list_misses(
 
     Those that cost the most tuning time come first, and then the most frequent.
     """
-    entry_filter = EntryFilter(
-        devices=query.device,
-        version=query.version,
-        kind=query.kind,
-        labels=parse_labels([query.label] if query.label else []),
-        since=query.since,
-    )
-    entry_filter = await replica.devices.resolve(namespace_name, validate_filter(entry_filter))
+    entry_filter = await replica.devices.resolve(namespace_name, parse_filter(vars(query)))
     skip = int(query.cursor)
     page = await replica.misses.most_missed(
         namespace_name, entry_filter, query.reason, skip=skip, limit=query.limit

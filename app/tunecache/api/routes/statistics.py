@@ -7,11 +7,9 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from tunecache.api.dependencies import FlushedReplicaDep, NamespaceName
-from tunecache.api.schemas import KeyFilters, Time, validate_filter
-from tunecache.core.entries import EntryFilter
+from tunecache.api.schemas import KeyFilters, Time, parse_filter
 from tunecache.core.keys import parse_version
 from tunecache.core.statistics import REASONS, TIERS, Counts, Reason, Tier
-from tunecache.core.validation import parse_labels
 from tunecache.service.statistics.query import StatsQuery, Traffic, Window
 
 router = APIRouter(tags=["statistics"])
@@ -120,16 +118,8 @@ async def get_statistics(
     namespace_name: NamespaceName, query: Annotated[StatisticsQuery, Query()], replica: FlushedReplicaDep
 ) -> StatisticsOut:
     """Get the hits, misses, writes and conflicts in a window, summed over all replicas."""
-    entry_filter = EntryFilter(
-        devices=query.device,
-        version=query.version,
-        kind=query.kind,
-        labels=parse_labels(query.label),
-        since=query.since,
-        until=query.until,
-    )
     group_by = [part.strip() for value in query.group_by for part in value.split(",")]
-    entry_filter = await replica.devices.resolve(namespace_name, validate_filter(entry_filter))
+    entry_filter = await replica.devices.resolve(namespace_name, parse_filter(vars(query)))
     result = await replica.statistics.query(namespace_name, StatsQuery(entry_filter, group_by, query.step))
     window = result.window
     total = result.traffic.total
