@@ -8,7 +8,7 @@ from tunecache.service.settings import Settings
 from tunecache.store import tables
 from tunecache.store.bulk import delete_batch
 from tunecache.store.database import SCAN_SECONDS, Database
-from tunecache.store.queries import counted_ranks, jobs
+from tunecache.store.queries import jobs, retention
 
 KEPT_FOR = timedelta(days=35)
 MAX_COUNTED_RANKS = 100_000  # The limit applies to each token.
@@ -49,13 +49,14 @@ async def purge_jobs(database: Database, settings: Settings) -> bool:
 
 
 async def purge_counted_ranks(database: Database) -> bool:
-    """Delete a batch of expired totals, and one of each token with too many. Return whether more remain."""
-    expired = tables.counted_ranks.c.updated_at < datetime.now(UTC) - KEPT_FOR
+    """Delete a batch of expired totals, and each token's excess. Return whether more may remain."""
+    c = tables.counted_ranks.c
+    expired = c.updated_at < datetime.now(UTC) - KEPT_FOR
     async with database.transaction() as connection:
         has_more = await delete_batch(connection, tables.counted_ranks, expired)
     async with database.connect(SCAN_SECONDS) as connection:
-        reporters = await counted_ranks.reporters_with_rows(connection, over=MAX_COUNTED_RANKS)
+        reporters = await retention.owners_with_rows(connection, c.reporter, over=MAX_COUNTED_RANKS)
     for reporter in reporters:
-        async with database.transaction() as connection:
-            has_more |= await counted_ranks.keep_newest(connection, reporter, MAX_COUNTED_RANKS)
+        async with database.transaction(SCAN_SECONDS) as connection:
+            await retention.keep_newest(connection, c.updated_at, c.reporter == reporter, MAX_COUNTED_RANKS)
     return has_more

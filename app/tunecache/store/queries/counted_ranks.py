@@ -1,13 +1,12 @@
 """Queries on how much of each rank's totals has been added to the statistics."""
 
-from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import func, select, update
+from sqlalchemy import update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from tunecache.store.bulk import delete_batch, insert_statement
+from tunecache.store.bulk import insert_statement
 from tunecache.store.tables import counted_ranks
 
 
@@ -45,17 +44,3 @@ async def save(connection: AsyncConnection, rank: RankIdentity, totals: Totals) 
     c = counted_ranks.c
     statement = update(counted_ranks).where(c.job_id == rank.job_id, c.rank_id == rank.rank_id)
     await connection.execute(statement.values(totals._asdict()))
-
-
-async def reporters_with_rows(connection: AsyncConnection, *, over: int) -> Sequence[str]:
-    c = counted_ranks.c
-    query = select(c.reporter).group_by(c.reporter).having(func.count() > over)
-    return (await connection.execute(query)).scalars().all()
-
-
-async def keep_newest(connection: AsyncConnection, reporter: str, limit: int) -> bool:
-    """Delete one batch of a token's rows past the `limit` newest, and return whether more may remain."""
-    c = counted_ranks.c
-    times = select(c.updated_at).where(c.reporter == reporter).order_by(c.updated_at.desc())
-    cutoff = times.offset(limit).limit(1).correlate(None).scalar_subquery()
-    return await delete_batch(connection, counted_ranks, c.reporter == reporter, c.updated_at <= cutoff)

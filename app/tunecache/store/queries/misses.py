@@ -11,7 +11,6 @@ from sqlalchemy import (
     BigInteger,
     ColumnElement,
     Subquery,
-    Table,
     case,
     cast,
     delete,
@@ -28,7 +27,7 @@ from tunecache.core.keys import Key, parse_version
 from tunecache.core.namespaces import Namespace
 from tunecache.core.statistics import KeyDimensions, Reason
 from tunecache.store import sizes
-from tunecache.store.bulk import delete_batch, has_rows, increment_rows, insert_statement, is_postgres, one_of
+from tunecache.store.bulk import has_rows, increment_rows, insert_statement, is_postgres, one_of
 from tunecache.store.queries.filters import digest_index_conditions, of_namespace
 from tunecache.store.tables import entries, miss_counts, misses, namespaces
 
@@ -236,19 +235,6 @@ def _counts_in_window(namespace_name: str, entry_filter: EntryFilter, bucket_sec
         c.start > since - bucket_seconds,
     )
     return query.group_by(c.digest).subquery()
-
-
-async def namespaces_with_rows(connection: AsyncConnection, table: Table, *, over: int) -> Sequence[str]:
-    query = select(table.c.namespace).group_by(table.c.namespace).having(func.count() > over)
-    return (await connection.execute(query)).scalars().all()
-
-
-async def keep_newest_counts(connection: AsyncConnection, namespace_name: str, limit: int) -> None:
-    c = miss_counts.c
-    starts = select(c.start).where(c.namespace == namespace_name).order_by(c.start.desc())
-    cutoff = (await connection.execute(starts.offset(limit).limit(1))).scalar() or 0
-    while await delete_batch(connection, miss_counts, c.namespace == namespace_name, c.start <= cutoff):
-        pass
 
 
 async def recorded_digests(

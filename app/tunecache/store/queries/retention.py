@@ -1,15 +1,15 @@
 """Statements that delete expired data in batches."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any
 
-from sqlalchemy import ColumnElement, Table, delete, func, or_, select
+from sqlalchemy import Column, ColumnElement, Table, delete, func, or_, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tunecache.core.namespaces import Namespace
 from tunecache.store import tables
-from tunecache.store.bulk import has_rows, one_of
+from tunecache.store.bulk import delete_batch, has_rows, one_of
 from tunecache.store.queries import history, similarity
 from tunecache.store.queries.filters import digest_index_conditions, last_bump, of_namespace
 from tunecache.store.tables import conflicts, entries, namespaces, toolchain_keys
@@ -67,62 +67,34 @@ async def _delete_toolchain_tags(
     )
 
 
-class Cutoffs(NamedTuple):
-    """The times before which each type of record is deleted."""
-
-    now: datetime
-    statistics_bookkeeping: datetime  # This applies to the saved batches, and to the values of each day.
-    misses: datetime
-    snapshots: datetime
-    statistics: Mapping[int, int]  # This maps the seconds that a row covers to a Unix time.
-    miss_counts: Mapping[int, int]
-
-
-def expired_rows(cutoffs: Cutoffs) -> list[tuple[Table, ColumnElement[bool]]]:
-    """Return each table with the condition that matches its expired rows."""
-    counts = tables.statistics.c
-    ended = tables.inventory.c.generation.not_in(select(namespaces.c.generation))
+def orphaned_rows() -> list[tuple[Table, ColumnElement[bool]]]:
+    """Return each table that has rows which nothing refers to any more, with the condition for those."""
+    counts, inventory, blocks = tables.statistics.c, tables.inventory.c, tables.entry_blocks.c
     recent = tables.statistics.alias().c
     recently_counted = select(recent.start).where(recent.namespace == counts.namespace, recent.seconds > 0)
+    # These are the all-time totals of a namespace that was looked up but never created.
+    never_created = (counts.seconds == 0) & counts.namespace.not_in(select(namespaces.c.name))
+    ended = inventory.generation.not_in(select(namespaces.c.generation))
+    has_blocks = has_rows(select(blocks.block).where(blocks.generation == inventory.generation))
     return [
-        (tables.misses, tables.misses.c.last_at < cutoffs.misses),
-        *(
-            (
-                tables.miss_counts,
-                (tables.miss_counts.c.seconds == seconds) & (tables.miss_counts.c.start < start),
-            )
-            for seconds, start in cutoffs.miss_counts.items()
-        ),
-        (tables.snapshots, tables.snapshots.c.expires_at < cutoffs.snapshots),
-        (tables.write_receipts, tables.write_receipts.c.expires_at < cutoffs.now),
-        (tables.sign_ins, tables.sign_ins.c.expires_at < cutoffs.now),
-        (tables.statistics_batches, tables.statistics_batches.c.saved_at < cutoffs.statistics_bookkeeping),
-        (
-            tables.statistics_values,
-            tables.statistics_values.c.day < int(cutoffs.statistics_bookkeeping.timestamp()) - 86400,
-        ),
-        *(
-            (tables.statistics, (counts.seconds == seconds) & (counts.start < start))
-            for seconds, start in cutoffs.statistics.items()
-        ),
-        # These are the all-time totals of a namespace that was looked up but never created.
-        (
-            tables.statistics,
-            (counts.seconds == 0)
-            & counts.namespace.not_in(select(namespaces.c.name))
-            & ~has_rows(recently_counted),
-        ),
-        (
-            tables.entry_blocks,
-            tables.entry_blocks.c.generation.in_(select(tables.inventory.c.generation).where(ended)),
-        ),
-        (
-            tables.inventory,
-            ended
-            & ~has_rows(
-                select(tables.entry_blocks.c.block).where(
-                    tables.entry_blocks.c.generation == tables.inventory.c.generation
-                )
-            ),
-        ),
+        (tables.statistics, never_created & ~has_rows(recently_counted)),
+        (tables.entry_blocks, blocks.generation.in_(select(inventory.generation).where(ended))),
+        (tables.inventory, ended & ~has_blocks),
     ]
+
+
+async def owners_with_rows(connection: AsyncConnection, owner: Column[Any], *, over: int) -> Sequence[str]:
+    """Return the namespaces or tokens, as the column `owner` names them, that have too many rows."""
+    return (
+        (await connection.execute(select(owner).group_by(owner).having(func.count() > over))).scalars().all()
+    )
+
+
+async def keep_newest(
+    connection: AsyncConnection, time: Column[Any], owned: ColumnElement[bool], limit: int
+) -> None:
+    """Delete the `owned` rows that come after the `limit` newest, by the column `time`."""
+    times = select(time).where(owned).order_by(time.desc())
+    cutoff = (await connection.execute(times.offset(limit).limit(1))).scalar()
+    while cutoff is not None and await delete_batch(connection, time.table, owned, time <= cutoff):
+        pass
