@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 
 from tunecache.core.errors import UnavailableError
@@ -48,51 +47,54 @@ _SAVE_SECONDS = 1
 _MAINTENANCE_SECONDS = 60
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
 class Replica:
     """The services of one server process. Routes and pages reach storage only through these services."""
 
-    settings: Settings
-    database: Database  # Tests inspect the tables through this. Routes and pages must not use it.
-    health: HealthService
-    audit: AuditService
-    devices: DeviceService
+    def __init__(
+        self, settings: Settings, database: Database, coherence: Coherence, redis: RedisTier | None
+    ) -> None:
+        memory = MemoryTier(settings.memory_bytes)
+        self.settings = settings
+        self.database = database  # Tests inspect the tables through this. Routes and pages must not use it.
+        self.health = HealthService(database, coherence, redis)
+        self.audit = AuditService(database)
+        self.devices = DeviceService(database)
 
-    # auth/
-    authenticator: Authenticator
-    rate_limiter: RateLimiter
-    last_use: LastUseRecorder
-    sessions: SessionService
-    tokens: TokenService
+        # auth/
+        self.authenticator = Authenticator(database, coherence, settings.admin_token)
+        self.rate_limiter = RateLimiter(settings.token_requests_per_second)
+        self.last_use = LastUseRecorder(database)
+        self.sessions = SessionService(database, self.authenticator, self.rate_limiter)
+        self.tokens = TokenService(database, coherence, self.authenticator)
 
-    # entries/
-    reads: ReadService
-    writes: WriteService
-    listing: ListingService
-    invalidation: InvalidationService
-    undo: UndoService
-    conflicts: ConflictService
-    claims: ClaimService
+        # statistics/
+        self.recorder = StatsRecorder(database)
+        self.statistics = StatsService(database)
+        self.misses = MissService(database)
+        self.metrics = MetricsService(database, self.recorder)
 
-    # sync/
-    changes: ChangeService
-    snapshots: SnapshotService
-    exports: ExportService
+        # entries/
+        self.reads = ReadService(database, coherence, memory, redis)
+        self.writes = WriteService(database, coherence, self.recorder, settings)
+        self.listing = ListingService(database)
+        self.invalidation = InvalidationService(database, coherence)
+        self.undo = UndoService(database, coherence)
+        self.conflicts = ConflictService(database, coherence, self.recorder)
+        self.claims = ClaimService(database, self.reads, settings)
 
-    # statistics/
-    recorder: StatsRecorder
-    statistics: StatsService
-    misses: MissService
-    metrics: MetricsService
+        # sync/
+        self.changes = ChangeService(database, SharedPages(memory, redis))
+        self.snapshots = SnapshotService(database, settings.snapshot_seconds)
+        self.exports = ExportService(database)
 
-    # jobs/
-    job_reports: JobReportService
-    jobs: JobService
+        # jobs/
+        self.job_reports = JobReportService(database, self.recorder, settings)
+        self.jobs = JobService(database, settings.job_lost_seconds)
 
-    # explain/
-    explanations: ExplainService
-    families: FamilyService
-    links: LinkService
+        # explain/
+        self.explanations = ExplainService(database)
+        self.families = FamilyService(database)
+        self.links = LinkService(database, settings.max_namespaces)
 
 
 @asynccontextmanager
@@ -106,54 +108,19 @@ async def open_replica(settings: Settings) -> AsyncIterator[Replica]:
             stack.push_async_callback(redis.close)
         coherence = Coherence(database, settings.lease_seconds)
         await stack.enter_async_context(coherence.running())
-        recorder = StatsRecorder(database)
-        stack.push_async_callback(_save_if_possible, recorder)
-        await stack.enter_async_context(repeating(recorder.save_traffic, _SAVE_SECONDS))
-        for task in (
-            retention.purge_entries,
-            retention.purge_records,
-            purge_counted_ranks,
-            indexer.index_batch,
+        replica = Replica(settings, database, coherence, redis)
+        stack.push_async_callback(_save_if_possible, replica.recorder)
+        await stack.enter_async_context(repeating(replica.recorder.save_traffic, _SAVE_SECONDS))
+        for step in (
+            partial(retention.purge_entries, database),
+            partial(retention.purge_records, database),
+            partial(purge_counted_ranks, database),
+            partial(indexer.index_batch, database),
+            replica.last_use.save,
+            partial(purge_jobs, database, settings),
         ):
-            await stack.enter_async_context(repeating(partial(task, database), _MAINTENANCE_SECONDS))
-        last_use = LastUseRecorder(database)
-        for step in (last_use.save, partial(purge_jobs, database, settings)):
             await stack.enter_async_context(repeating(step, _MAINTENANCE_SECONDS))
-        memory = MemoryTier(settings.memory_bytes)
-        reads = ReadService(database, coherence, memory, redis)
-        authenticator = Authenticator(database, coherence, settings.admin_token)
-        rate_limiter = RateLimiter(settings.token_requests_per_second)
-        yield Replica(
-            settings=settings,
-            database=database,
-            health=HealthService(database, coherence, redis),
-            audit=AuditService(database),
-            devices=DeviceService(database),
-            authenticator=authenticator,
-            rate_limiter=rate_limiter,
-            last_use=last_use,
-            sessions=SessionService(database, authenticator, rate_limiter),
-            tokens=TokenService(database, coherence, authenticator),
-            reads=reads,
-            writes=WriteService(database, coherence, recorder, settings),
-            listing=ListingService(database),
-            invalidation=InvalidationService(database, coherence),
-            undo=UndoService(database, coherence),
-            conflicts=ConflictService(database, coherence, recorder),
-            claims=ClaimService(database, reads, settings),
-            changes=ChangeService(database, SharedPages(memory, redis)),
-            snapshots=SnapshotService(database, settings.snapshot_seconds),
-            exports=ExportService(database),
-            recorder=recorder,
-            statistics=StatsService(database),
-            misses=MissService(database),
-            metrics=MetricsService(database, recorder),
-            job_reports=JobReportService(database, recorder, settings),
-            jobs=JobService(database, settings.job_lost_seconds),
-            explanations=ExplainService(database),
-            families=FamilyService(database),
-            links=LinkService(database, settings.max_namespaces),
-        )
+        yield replica
 
 
 async def _save_if_possible(recorder: StatsRecorder) -> None:
