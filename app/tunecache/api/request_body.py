@@ -33,10 +33,13 @@ _NOT_UTF8 = "body: this is not JSON in UTF-8. If it is in another encoding, such
 
 Model = TypeVar("Model", bound=BaseModel)
 T = TypeVar("T")
+# FastAPI does not know about the bodies that routes read themselves, so `documented` lists them here.
+BODY_MODELS: list[type[BaseModel]] = []
 
 
 def documented(model: type[BaseModel], *, required: bool = True) -> dict[str, Any]:
     """Return the `openapi_extra` for a route that reads a `model`."""
+    BODY_MODELS.append(model)
     schema = {"$ref": f"#/components/schemas/{model.__name__}"}
     return {"requestBody": {"required": required, "content": {"application/json": {"schema": schema}}}}
 

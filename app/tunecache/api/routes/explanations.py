@@ -11,14 +11,12 @@ from tunecache.api.dependencies import LimitsDep, NamespaceName, ReplicaDep
 from tunecache.api.schemas import AsOf, Body, Input, KeyIn, ResultOut, as_of
 from tunecache.core.entries import Entry, result_fields
 from tunecache.core.errors import check_each
-from tunecache.core.hlo_summary import summarize_hlo
 from tunecache.core.keys import Key
 from tunecache.core.limits import Limits
 from tunecache.core.statistics import Reason
 from tunecache.core.validation import check_toolchain, storable_size
 from tunecache.kinds import registry
 from tunecache.service.explain.explanations import ExplainRequest, Explanation
-from tunecache.service.explain.families import Family
 
 router = APIRouter(tags=["hlo"])
 
@@ -152,8 +150,8 @@ async def list_families(
     Such families are the usual cause of a low hit rate.
     """
     largest = await replica.families.largest(namespace_name, query.limit)
-    fields = {"unindexed": largest.unindexed, "families": list(map(_family, largest.families))}
-    return FamiliesOut.model_validate(as_of(largest.namespace) | fields)
+    fields = {"unindexed": largest.unindexed, "families": largest.families}
+    return FamiliesOut.model_validate(as_of(largest.namespace) | fields, from_attributes=True)
 
 
 def _explanation(explanation: Explanation) -> ExplanationOut:
@@ -163,7 +161,7 @@ def _explanation(explanation: Explanation) -> ExplanationOut:
         reason=explanation.reason,
         summary=explanation.summary,
         neighbours=[_neighbour(entry, difference) for entry, difference in explanation.neighbours],
-        family=_family(explanation.family) if explanation.family else None,
+        family=explanation.family and FamilyOut.model_validate(explanation.family, from_attributes=True),
     )
 
 
@@ -171,12 +169,3 @@ def _neighbour(entry: Entry, difference: str) -> NeighbourOut:
     key_fields = {field: getattr(entry.key, field) for field in ("device", "hlo", "version")}
     untested = ResultOut(**result_fields(entry.result.value))
     return NeighbourOut(digest=entry.digest, **key_fields, difference=difference, untested=untested)
-
-
-def _family(family: Family) -> FamilyOut:
-    return FamilyOut(
-        kernel=summarize_hlo(family.text),
-        hlo=family.text,
-        dimension=family.dimension,
-        sizes=list(family.sizes),
-    )

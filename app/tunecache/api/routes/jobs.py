@@ -1,6 +1,5 @@
 """Routes that list, show and compare jobs."""
 
-from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
@@ -11,7 +10,7 @@ from tunecache.api import problems
 from tunecache.api.dependencies import NamespaceName, ReplicaDep
 from tunecache.api.routes.job_reports import JobCounts, JobDescription
 from tunecache.api.schemas import Input, Time
-from tunecache.core.jobs import JobKernel, JobStatus, KernelOutcome, UploadOutcome
+from tunecache.core.jobs import JobStatus, KernelOutcome, UploadOutcome
 from tunecache.core.keys import MAX_DEVICE_BYTES
 from tunecache.core.statistics import Reason
 from tunecache.core.validation import check_text, parse_labels
@@ -160,7 +159,7 @@ async def get_job(namespace_name: NamespaceName, job_id: str, replica: ReplicaDe
     return JobRecordOut(
         **_job_fields(record.job, record.status),
         ranks=[RankOut(**_rank_fields(rank, status)) for rank, status in record.ranks],
-        kernels=_kernels(record.kernels),
+        kernels=[JobKernelOut(**kernel._asdict()) for kernel in record.kernels],
         ranks_merged=record.ranks_merged,
         device_names=dict(record.device_names),
     )
@@ -174,14 +173,7 @@ async def compare_jobs(
     comparison = compare(
         await replica.jobs.record(namespace_name, job_id), await replica.jobs.record(namespace_name, other_id)
     )
-    return ComparisonOut(
-        setup=[SetupDifferenceOut(**difference._asdict()) for difference in comparison.setup],
-        different_configs=_pairs(comparison.different_configs),
-        different_outcomes=_pairs(comparison.different_outcomes),
-        only_in_first=_kernels(comparison.only_in_first),
-        only_in_second=_kernels(comparison.only_in_second),
-        same=comparison.same,
-    )
+    return ComparisonOut.model_validate(comparison, from_attributes=True)
 
 
 def _rank_fields(row: JobRow | RankRow, status: JobStatus) -> dict[str, Any]:
@@ -194,11 +186,3 @@ def _job_fields(job: JobRow, status: JobStatus) -> dict[str, Any]:
     fields = _rank_fields(job, status)
     fields["rank_count"] = fields.pop("ranks")
     return fields
-
-
-def _kernels(kernels: Sequence[JobKernel]) -> list[JobKernelOut]:
-    return [JobKernelOut(**kernel._asdict()) for kernel in kernels]
-
-
-def _pairs(pairs: Sequence[tuple[JobKernel, JobKernel]]) -> list[KernelPair]:
-    return [KernelPair(first=first, second=second) for first, second in map(_kernels, pairs)]

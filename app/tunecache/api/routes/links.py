@@ -108,7 +108,4 @@ async def get_links(namespace_name: NamespaceName, digest: str, replica: Replica
     page = await replica.listing.page(
         namespace_name, PageRequest(EntryFilter(digests=[check_digest(digest)]), limit=1)
     )
-    entry_links = await replica.links.of_first_entry(page)
-    return LinksOut(
-        links=[LinkOut(**link._asdict()) for link in entry_links.links], classic_hlo=entry_links.classic_hlo
-    )
+    return LinksOut.model_validate(await replica.links.of_first_entry(page), from_attributes=True)

@@ -3,9 +3,10 @@
 from typing import Any
 
 from fastapi import APIRouter, Depends
+from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from tunecache.api import auth, problems
+from tunecache.api import auth, problems, request_body
 from tunecache.api.routes import (
     audit,
     changes,
@@ -30,25 +31,6 @@ from tunecache.api.routes import (
     writes,
 )
 
-# The routes read and write these bodies themselves, so FastAPI does not know about them.
-_BODY_MODELS = (
-    reads.LookupIn,
-    writes.WriteIn,
-    invalidation.BumpIn,
-    invalidation.InvalidateIn,
-    undo.UndoIn,
-    conflicts.PromoteIn,
-    conflicts.DismissIn,
-    job_reports.JobReportIn,
-    claims.ReleaseIn,
-    snapshots.SnapshotIn,
-    tokens.TokenIn,
-    tokens.RevokeIn,
-    explanations.ExplainIn,
-    links.LinksIn,
-    keys.KeysIn,
-    problems.Problem,
-)
 _NAMESPACE_FEATURES = (
     reads,
     writes,
@@ -69,8 +51,10 @@ _NAMESPACE_FEATURES = (
 
 
 def body_schemas() -> dict[str, Any]:
+    models: list[type[BaseModel]] = [*request_body.BODY_MODELS, problems.Problem]
     _, schemas = models_json_schema(
-        [(model, "validation") for model in _BODY_MODELS], ref_template="#/components/schemas/{model}"
+        [(model, "validation") for model in models],
+        ref_template="#/components/schemas/{model}",
     )
     return dict(schemas["$defs"])
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from tunecache.core.hlo_summary import summarize_hlo
 from tunecache.core.namespaces import Namespace
 from tunecache.hlo.similarity import diff, signatures
 from tunecache.hlo.similarity.diff import DimensionChange, HloDiff
@@ -23,9 +24,13 @@ _MIN_LISTED_SIZE = 3
 class Family:
     """A set of stored keys that differ in one dimension."""
 
-    text: str  # This is the HLO of one member.
+    hlo: str  # This is the HLO of one member.
     dimension: str
     sizes: Sequence[int]
+
+    @property
+    def kernel(self) -> str:
+        return summarize_hlo(self.hlo)
 
 
 @dataclass(frozen=True, slots=True)

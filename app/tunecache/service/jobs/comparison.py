@@ -18,13 +18,20 @@ class SetupDifference(NamedTuple):
     second: str
 
 
+class KernelPair(NamedTuple):
+    """One kernel, as each job had it."""
+
+    first: JobKernel
+    second: JobKernel
+
+
 @dataclass(frozen=True, slots=True)
 class Comparison:
     """How two jobs differ. Kernels are paired whatever their device and version."""
 
     setup: list[SetupDifference]
-    different_configs: list[tuple[JobKernel, JobKernel]]
-    different_outcomes: list[tuple[JobKernel, JobKernel]]  # One hit and one did not, and no config differs.
+    different_configs: list[KernelPair]
+    different_outcomes: list[KernelPair]  # One hit and one did not, and no config differs.
     only_in_first: list[JobKernel]
     only_in_second: list[JobKernel]
     same: int
@@ -37,16 +44,16 @@ def compare(first: JobRecord, second: JobRecord) -> Comparison:
         for name in first_setup | second_setup
         if first_setup.get(name, "") != second_setup.get(name, "")
     ]
-    pairs: list[tuple[JobKernel, JobKernel]] = []
+    pairs: list[KernelPair] = []
     left, right = first.kernels, second.kernels
     left, right = _pair(left, right, lambda kernel: kernel.digest, pairs)
     left, right = _pair(left, right, lambda kernel: kernel.kernel_id, pairs)
     different_configs, different_outcomes = [], []
     for one, other in pairs:
         if one.config and other.config and one.config != other.config:
-            different_configs.append((one, other))
+            different_configs.append(KernelPair(one, other))
         elif one.outcome != other.outcome:
-            different_outcomes.append((one, other))
+            different_outcomes.append(KernelPair(one, other))
     same = len(pairs) - len(different_configs) - len(different_outcomes)
     return Comparison(setup, different_configs, different_outcomes, left, right, same)
 
@@ -55,7 +62,7 @@ def _pair(
     left: list[JobKernel],
     right: list[JobKernel],
     identity: Callable[[JobKernel], str],
-    pairs: list[tuple[JobKernel, JobKernel]],
+    pairs: list[KernelPair],
 ) -> tuple[list[JobKernel], list[JobKernel]]:
     """Add the kernels with equal identities to `pairs`, and return what is left of each side."""
     waiting = defaultdict[str, list[JobKernel]](list)
@@ -64,7 +71,7 @@ def _pair(
     unpaired = []
     for kernel in left:
         if candidates := waiting[identity(kernel)]:
-            pairs.append((kernel, candidates.pop()))
+            pairs.append(KernelPair(kernel, candidates.pop()))
         else:
             unpaired.append(kernel)
     return unpaired, [kernel for candidates in waiting.values() for kernel in candidates]
