@@ -24,8 +24,7 @@ def analyse(entry: EntryOut, classic_hlo: str | None) -> dict[str, Any]:
     report: dict[str, Any] = {"outputs": None, "transposes": None, "problem": None, "inputs": None}
     if entry["hlo"] is None:
         return report | {"problem": "the entry is known by digest alone, so there is no HLO to read."}
-    kind = registry.find(entry["kind"])
-    if classic_hlo is None and not (kind and kind.hlo_is_text):
+    if classic_hlo is None and not registry.named(entry["kind"]).hlo_is_text:
         return report | {"problem": f"a key of kind {entry['kind']} holds no HLO."}
     try:
         computation = parse_key(classic_hlo or entry["hlo"], Limits())

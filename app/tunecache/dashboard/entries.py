@@ -72,7 +72,6 @@ async def entry_page(request: Request, context: PageContextDep, replica: Replica
         )
     entry, conflicts = page.entries[0]
     entry_links = await replica.links.of_first_entry(page)
-    kind = registry.find(entry.kind)
     return render(
         request,
         "entry.html",
@@ -81,5 +80,5 @@ async def entry_page(request: Request, context: PageContextDep, replica: Replica
         conflicts=conflicts,
         names=page.device_names,
         abridged=entry.result.text not in (None, registry.config_text(entry.kind, entry.result)),
-        linkable=entry.key is not None and kind is not None and kind.in_xla_files,
+        linkable=entry.key is not None and entry.kind in registry.XLA_KINDS,
     )

@@ -33,9 +33,9 @@ def between(kind: str, old: Result, new: Result) -> list[SettingChange]:
 
 def _settings(kind: str, result: Result) -> dict[str, str]:
     text = registry.config_text(kind, result)
-    if registry.shows_config_only(kind):
+    if kind not in registry.XLA_KINDS:
         return dict(_json_settings(json.loads(text), ()))
-    if kind not in registry.XLA_KINDS or result.text is None:
+    if result.text is None:
         return {"result": text}
     settings: dict[str, str] = {}
     fields = [field for field in textproto.parse(text.encode(), _NO_LIMITS) if field.name != "run_time"]

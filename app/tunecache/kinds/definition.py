@@ -34,7 +34,3 @@ class Kind:
     has_variants: bool = False
     # Whether an entry may be written under its digest, without its key.
     digest_only: bool = False
-
-    def hlo_text(self, key: Key) -> str | None:
-        """Return the HLO text in `key`, or None if its hlo is a hash or some other text."""
-        return key.hlo if self.hlo_is_text else None

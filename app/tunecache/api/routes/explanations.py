@@ -30,8 +30,7 @@ class ExplainedKey(KeyIn):
 
     def to_request(self, limits: Limits) -> ExplainRequest:
         limits.check_item("classic_hlo", storable_size("classic_hlo", self.classic_hlo or ""))
-        kind = registry.find(self.kind)
-        if not (kind and kind.has_variants and self.digest is None and self.version is None):
+        if not (registry.named(self.kind).has_variants and self.digest is None and self.version is None):
             return ExplainRequest(self.to_key(limits), self.classic_hlo)
         # A key of this kind is only valid with a version, so validate it with a placeholder.
         key = self.model_copy(update={"version": "any"}).to_key(limits)

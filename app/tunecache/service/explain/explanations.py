@@ -189,10 +189,8 @@ async def _find_related(
 ) -> tuple[list[tuple[Entry, str]], Nearby]:
     """Find the entries for the same kernel and, if its HLO text is known, for similar kernels."""
     same = await same_kernel.on_other_devices_or_versions(connection, namespace, key, device_names)
-    kind = registry.find(key.kind)
-    if kind is None:
-        return same, Nearby()
-    text = kind.hlo_text(key)
+    kind = registry.named(key.kind)
+    text = key.hlo if kind.hlo_is_text else None
     if text is None and kind.in_xla_files:
         # The hlo is a hash, so its text must come from the request or from an earlier link.
         kernel_id = similarity.hash64(namespace.id, key.hlo)
