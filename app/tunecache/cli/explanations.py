@@ -60,8 +60,7 @@ def explain(
         explained = _explain_modules(api, options.parse_path(key), toolchain, device, version)
     else:
         text = None if isinstance(single_key, str) else single_key.hlo
-        (explanation,) = explanations.explain_keys(api, {single_key: text}, toolchain)
-        explained = [(text, explanation)]
+        explained = [(text, explanations.explain_keys(api, {single_key: text}, toolchain)[single_key])]
     unindexed = explanations.unindexed(api)
     if as_json:
         output.print_json({"results": [result for _, result in explained], "unindexed": unindexed})

@@ -7,7 +7,7 @@ import click
 
 from tunecache.cli import options
 from tunecache.client.path_arguments import STDIN, display_name, open_path
-from tunecache.core.errors import InvalidInputError
+from tunecache.core.errors import InvalidInputError, errors_at
 from tunecache.core.keys import Key
 
 
@@ -70,11 +70,9 @@ def _is_dump(path: Path) -> bool:
         raise InvalidInputError(f"{path}: {error.strerror}.") from None
     except (OSError, ValueError):
         return False  # It may be a directory or a digest.
-    try:
+    with errors_at(display_name(path)):
         # This check comes first, since a binary module may start with a brace as JSON does.
         refuse_other_module_forms(start)
-    except InvalidInputError as error:
-        raise error.at(display_name(path)) from None
     return is_json(start)
 
 

@@ -1,6 +1,7 @@
 """Defines the errors that reach a caller, and helpers for writing their messages."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Self, TypeVar
 
 T = TypeVar("T")
@@ -113,6 +114,15 @@ def first_lines(lines: Sequence[str]) -> str:
     shown = "\n".join(lines[:10])
     rest = len(lines) - 10
     return f"{shown}\n... and {rest:,} more." if rest > 0 else shown
+
+
+@contextmanager
+def errors_at(place: str) -> Iterator[None]:
+    """Start the message of any InvalidInputError in the block with `place`."""
+    try:
+        yield
+    except InvalidInputError as error:
+        raise error.at(place) from None
 
 
 def check_each(field: str, items: Iterable[T], check: Callable[[T], U]) -> list[U]:

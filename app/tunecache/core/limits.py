@@ -1,5 +1,6 @@
 """Defines the limits on the size of input."""
 
+import sys
 from dataclasses import dataclass
 
 from tunecache.core.errors import TooLargeError
@@ -27,3 +28,7 @@ class Limits:
     def check_nesting(self, depth: int) -> None:
         if depth > self.max_nesting:
             raise TooLargeError(f"nested more than {self.max_nesting} levels deep.")
+
+
+# A stored result was checked against the server's limits when it was written.
+ALREADY_CHECKED = Limits(max_item_bytes=sys.maxsize, max_nesting=sys.maxsize)

@@ -11,7 +11,7 @@ from typing import Any
 
 from tunecache.core import decoding
 from tunecache.core.entries import Metadata, Submission, result_fields
-from tunecache.core.errors import InvalidInputError, TooLargeError, excerpt
+from tunecache.core.errors import InvalidInputError, TooLargeError, errors_at, excerpt
 from tunecache.core.json_parsing import parse_json
 from tunecache.core.keys import XLA, KeyOrDigest, parse_version
 from tunecache.core.limits import Limits
@@ -61,10 +61,8 @@ def starts_with_entry(head: bytes) -> bool:
 
 def read(data: bytes, name: str, limits: Limits) -> Iterator[Submission | InvalidInputError]:
     """Yield each entry of a file, or the error that says why its line is invalid."""
-    try:
+    with errors_at(name):
         text = decoding.decode(data)
-    except InvalidInputError as error:
-        raise error.at(name) from None
     lines = Lines(text)
     for count, match in enumerate(LINE.finditer(text), 1):
         limits.check_count(count)

@@ -12,7 +12,7 @@ from typing import Any
 
 from tunecache.core import decoding
 from tunecache.core.entries import Submission
-from tunecache.core.errors import InvalidInputError
+from tunecache.core.errors import InvalidInputError, errors_at
 from tunecache.core.keys import Key, digest_of, lacks_version
 from tunecache.core.limits import MIB, Limits
 from tunecache.core.lines import Lines
@@ -46,10 +46,8 @@ def _checksum(fields: dict[str, Any]) -> str:
 
 def read(data: bytes, name: str) -> list[Submission]:
     """Return a lock file's entries, or raise InvalidInputError with the first line that is wrong."""
-    try:
+    with errors_at(name):
         text = decoding.decode(data)
-    except InvalidInputError as error:
-        raise error.at(name) from None
     reader = _Reader()
     offset = 0
     try:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tunecache.core.errors import InvalidInputError, excerpt
+from tunecache.core.errors import errors_at, excerpt
 from tunecache.core.limits import Limits
 from tunecache.hlo.model import Instruction, Module, Shape
 from tunecache.hlo.parser import CALLEE_ATTRIBUTES
@@ -115,10 +115,8 @@ def written_origins(instructions: Iterable[Instruction], limits: Limits) -> dict
     origins = {}
     for instruction in instructions:
         if (text := instruction.attributes.get("origin")) is not None:
-            try:
+            with errors_at(f"the origin of {excerpt(instruction.name)}"):
                 origins[instruction] = parse_origin(text, limits)
-            except InvalidInputError as error:
-                raise error.at(f"the origin of {excerpt(instruction.name)}") from None
     return origins
 
 

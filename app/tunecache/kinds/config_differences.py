@@ -1,17 +1,14 @@
 """Finds the settings in which two configs of one kind differ."""
 
 import json
-import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from tunecache.core.entries import Result
-from tunecache.core.limits import Limits
+from tunecache.core.limits import ALREADY_CHECKED
 from tunecache.kinds import registry
 from tunecache.kinds.xla.proto import text as textproto
 from tunecache.kinds.xla.proto.text import Field
-
-_NO_LIMITS = Limits(max_item_bytes=sys.maxsize, max_nesting=sys.maxsize)  # A stored result has been checked.
 
 
 class SettingChange(NamedTuple):
@@ -38,7 +35,7 @@ def _settings(kind: str, result: Result) -> dict[str, str]:
     if result.text is None:
         return {"result": text}
     settings: dict[str, str] = {}
-    fields = [field for field in textproto.parse(text.encode(), _NO_LIMITS) if field.name != "run_time"]
+    fields = [field for field in textproto.parse(text.encode(), ALREADY_CHECKED) if field.name != "run_time"]
     for name, value in _protobuf_settings(fields, ()):
         settings[name] = f"{settings[name]}, {value}" if name in settings else value
     return settings

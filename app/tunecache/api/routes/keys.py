@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from tunecache.api import problems, request_body
 from tunecache.api.dependencies import LimitsDep
 from tunecache.api.schemas import Body
-from tunecache.core.errors import InvalidInputError, TooLargeError
+from tunecache.core.errors import InvalidInputError, TooLargeError, errors_at
 from tunecache.core.keys import MAX_VERSION, Key
 from tunecache.core.limits import MIB, Limits
 from tunecache.core.validation import storable_size
@@ -75,10 +75,8 @@ async def compute_keys(request: Request, limits: LimitsDep) -> Response:
 def _compute_response(body: KeysIn, limits: Limits) -> str:
     device = _device(body, limits)
     storable_size("module", body.module)
-    try:
+    with errors_at("module"):
         kernels = _tunable_kernels(parse_modules(body.module, limits), limits, body.version)
-    except InvalidInputError as error:
-        raise error.at("module") from None
     return KeysOut(
         device=device,
         device_fingerprint=device and module_keys.fingerprint_of_device(device),
@@ -113,14 +111,12 @@ def _tunable_kernels(modules: list[Module], limits: Limits, version: int | None)
 def _device(body: KeysIn, limits: Limits) -> str | None:
     if body.device is not None and body.device_spec is not None:
         raise InvalidInputError("give either device or device_spec, but not both.")
-    try:
+    with errors_at("device_spec"):
         device = (
             body.device
             if body.device_spec is None
             else device_of_spec(body.device_spec.encode(), limits, body.version)
         )
-    except InvalidInputError as error:
-        raise error.at("device_spec") from None
     if device is not None:
         classic.check_key(Key(device, "hlo", body.version), limits)
     return device

@@ -4,8 +4,7 @@ The prediction is for a cache directory that `run` or `pull DIR` has filled. A l
 file would give a different outcome.
 """
 
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -14,10 +13,10 @@ from tunecache.client.analysis.dumps import DumpedModule
 from tunecache.client.analysis.explanations import explain_keys
 from tunecache.client.api import ApiClient
 from tunecache.client.entries import result_of
-from tunecache.client.schemas import EntryOut, ExplanationOut, FamilyOut, NeighbourOut
+from tunecache.client.schemas import EntryOut, FamilyOut, NeighbourOut
 from tunecache.core.errors import InvalidInputError
 from tunecache.core.keys import XLA, Key, parse_version
-from tunecache.core.limits import Limits
+from tunecache.core.limits import ALREADY_CHECKED
 from tunecache.kinds import registry
 from tunecache.kinds.xla import fingerprint
 from tunecache.kinds.xla.backends import Backends
@@ -26,7 +25,6 @@ from tunecache.kinds.xla.paths import DEVICE_FINGERPRINT
 
 EXPLAINED_FIELDS = ("digest", "status", "reason", "summary", "neighbours", "family")
 
-_NO_LIMITS = Limits(max_item_bytes=sys.maxsize, max_nesting=sys.maxsize)  # The server has applied its own.
 _DIGESTS_PER_REQUEST = 50  # They go in a URL, and proxies limit its length.
 
 
@@ -76,10 +74,10 @@ def predict(
         for lookup in lookups_of(module, backends)
     ]
     texts = {lookup.key: lookup.kernels[0].hlo for lookup in lookups if lookup.key}
-    explanations = _explain(api, texts, None)
+    explanations = explain_keys(api, texts, None)
     # A directory holds the newest variant that has the toolchain's tag, or else the newest of all.
     variants = {key: None for key in texts if _has_variants(key) and explanations[key]["status"] == "hit"}
-    with_tag = _explain(api, variants, toolchain) if toolchain else {}
+    with_tag = explain_keys(api, variants, toolchain) if toolchain else {}
     tagged = {key: explanation for key, explanation in with_tag.items() if explanation["status"] == "hit"}
     explanations |= tagged
     hits = [explanation for explanation in explanations.values() if explanation["status"] == "hit"]
@@ -90,7 +88,7 @@ def predict(
             return Prediction(lookup, "uncertain", summary=lookup.kernels[0].uncertain)
         explanation = explanations[lookup.key]
         if explanation["status"] == "miss":
-            return _from_explanation(lookup, explanation)
+            return Prediction(lookup, **explanation)
         if explanation["digest"] not in stored:
             return Prediction(lookup, "miss", reason="invalidated")
         return _predict_from_entry(lookup, stored[explanation["digest"]], is_tagged=lookup.key in tagged)
@@ -113,7 +111,7 @@ def _predict_from_entry(lookup: DumpLookup, entry: EntryOut, *, is_tagged: bool)
     """Decide whether XLA uses the entry that a directory holds for this lookup."""
     digest = entry["digest"]
     kind = registry.named(entry["kind"])
-    result = kind.read_result(result_of(entry) or "", _NO_LIMITS)
+    result = kind.read_result(result_of(entry) or "", ALREADY_CHECKED)
     if result.binary is None or (result.text is None and entry["kind"] == XLA):
         encoding = "text" if result.binary is None else "binary"
         summary = f"its result has unknown fields, so it reaches XLA only in {encoding} files"
@@ -151,7 +149,7 @@ def _with_other_variants(api: ApiClient, predictions: Sequence[Prediction]) -> l
         and (key := prediction.lookup.own_variant)
     }
     texts = {key: predictions[position].lookup.kernels[0].hlo for position, key in keys_to_recheck.items()}
-    explanations = _explain(api, texts, None)
+    explanations = explain_keys(api, texts, None)
     updated = list(predictions)
     for position, key in keys_to_recheck.items():
         first, explanation = predictions[position], explanations[key]
@@ -161,7 +159,7 @@ def _with_other_variants(api: ApiClient, predictions: Sequence[Prediction]) -> l
             summary = "a usable entry is stored, but a directory does not get it: pass the job's --toolchain"
             updated[position] = Prediction(first.lookup, "uncertain", summary=summary)
         elif first.neighbours:
-            updated[position] = replace(_from_explanation(first.lookup, explanation), digest=None)
+            updated[position] = replace(Prediction(first.lookup, **explanation), digest=None)
         else:
             updated[position] = replace(
                 first, neighbours=explanation["neighbours"], family=explanation["family"]
@@ -173,29 +171,9 @@ def _is_usable(lookup: DumpLookup, key: Key, neighbour: NeighbourOut) -> bool:
     """Return whether a neighbour is another variant of `key` that XLA would accept from a file."""
     if lookup.backends is None or (neighbour["device"], neighbour["hlo"]) != (key.device, key.hlo):
         return False
-    binary = fingerprint.read_result(result_of(neighbour["untested"]) or "", _NO_LIMITS).binary
+    binary = fingerprint.read_result(result_of(neighbour["untested"]) or "", ALREADY_CHECKED).binary
     codegen_version = fingerprint.codegen_version(neighbour["version"])
     return bool(binary and lookup.backends.accepts(codegen_version, *fingerprint.winning_backend(binary)))
-
-
-def _from_explanation(lookup: DumpLookup, explanation: ExplanationOut) -> Prediction:
-    return Prediction(
-        lookup,
-        status=explanation["status"],
-        digest=explanation["digest"],
-        reason=explanation["reason"],
-        summary=explanation["summary"],
-        neighbours=explanation["neighbours"],
-        family=explanation["family"],
-    )
-
-
-def _explain(
-    api: ApiClient, texts: Mapping[Key, str | None], toolchain: str | None
-) -> dict[Key, ExplanationOut]:
-    if not texts:
-        return {}
-    return dict(zip(texts, explain_keys(api, dict(texts.items()), toolchain), strict=True))
 
 
 def _fetch_entries(api: ApiClient, digests: Sequence[str]) -> dict[str, EntryOut]:

@@ -5,9 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tunecache.client.analysis.dumps import DumpedModule
-from tunecache.core import decoding
-from tunecache.core.errors import InvalidInputError
+from tunecache.client.analysis.dumps import DumpedModule, read_text
 from tunecache.core.limits import Limits
 from tunecache.kinds.xla import backends, releases
 from tunecache.kinds.xla.backends import Backends
@@ -27,7 +25,7 @@ def backends_of(modules: Sequence[DumpedModule], device: str | None) -> list[Bac
     `device` is the value of --device. If it is a spec file, it replaces the dump's spec.
     """
     if device and os.path.isfile(device):  # noqa: PTH113 - Path.is_file fails on a long name.
-        specs = [_read_text(Path(device))] * len(modules)
+        specs = [read_text(Path(device))] * len(modules)
     else:
         specs = [_read_sibling(module, "gpu_target_config.pbtxt") for module in modules]
     # A compilation that fails writes no spec, but the job's other compilations may have written one.
@@ -70,11 +68,4 @@ def _read_sibling(module: DumpedModule, suffix: str) -> str:
     if not (stage := _STAGE.search(module.path.name)):
         return ""
     path = module.path.with_name(module.path.name[: stage.start()] + suffix)
-    return _read_text(path) if path.is_file() else ""
-
-
-def _read_text(path: Path) -> str:
-    try:
-        return decoding.decode(path.read_bytes())
-    except OSError as error:
-        raise InvalidInputError(f"{path}: {error.strerror}.") from None
+    return read_text(path) if path.is_file() else ""

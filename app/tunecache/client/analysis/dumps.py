@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tunecache.client.path_arguments import STDIN, display_name, open_path
 from tunecache.core import decoding
-from tunecache.core.errors import InvalidInputError, TooLargeError
+from tunecache.core.errors import InvalidInputError, TooLargeError, errors_at
 from tunecache.core.keys import XLA, Key
 from tunecache.core.limits import Limits
 from tunecache.formats import other_files
@@ -232,7 +232,7 @@ def _module_metadata(file: Path, siblings: Sequence[Path], flags: Flags, version
 
 def _flags(siblings: Sequence[Path]) -> Flags:
     files = _with_suffix(siblings, ".debug_options") + _with_suffix(siblings, ".config.pbtxt")
-    return releases.read_flags("\n".join(map(_read_text, files)))
+    return releases.read_flags("\n".join(map(read_text, files)))
 
 
 def _device_from_option(device: str, version: int | None) -> str:
@@ -258,7 +258,7 @@ def _wrong_stage_warnings(file: Path, module: Module) -> list[str]:
     return []
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     with _naming_errors(path), open_path(path) as file:
         return decoding.decode(file.read())
 
@@ -280,10 +280,9 @@ def _naming_errors(path: Path) -> Iterator[None]:
     """Start the message of any error in the block with the file's name."""
     name = display_name(path)
     try:
-        yield
+        with errors_at(name):
+            yield
     except OSError as error:
         raise InvalidInputError(f"{name}: {error.strerror}.") from None
     except MemoryError:
         raise TooLargeError(f"{name}: there is not enough memory to read this file.") from None
-    except InvalidInputError as error:
-        raise error.at(name) from None

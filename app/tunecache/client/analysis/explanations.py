@@ -1,6 +1,7 @@
 """Asks the server why keys would miss."""
 
 from collections.abc import Mapping
+from typing import TypeVar
 
 from tunecache.client import batches
 from tunecache.client.api import ApiClient, Fields
@@ -13,15 +14,20 @@ _KEYS_PER_REQUEST = 50  # The server runs a search for each miss.
 _MAX_TEXT_BYTES = 700_000  # This leaves room for the rest of a request under nginx's default limit of 1 MB.
 _INDEXING_ROUNDS = 30  # Each round takes about a second.
 
+K = TypeVar("K", bound=KeyOrDigest)
+
 
 def explain_keys(
-    api: ApiClient, keys: Mapping[KeyOrDigest, str | None], toolchain: str | None
-) -> list[ExplanationOut]:
-    """Return an explanation for each key, in order. `keys` maps a fingerprint key to its classic text."""
+    api: ApiClient, keys: Mapping[K, str | None], toolchain: str | None
+) -> dict[K, ExplanationOut]:
+    """Return an explanation for each key. `keys` maps a fingerprint key to its classic text."""
+    if not keys:
+        return {}
     items = [batches.encode(_request_fields(api, key, text)) for key, text in keys.items()]
     _wait_for_index(api)
     responses = batches.send_all(api, {"toolchain": toolchain}, "keys", items, _KEYS_PER_REQUEST, api.explain)
-    return [explanation for response in responses for explanation in response["results"]]
+    explanations = (explanation for response in responses for explanation in response["results"])
+    return dict(zip(keys, explanations, strict=True))
 
 
 def families(api: ApiClient) -> FamiliesOut:

@@ -8,7 +8,7 @@ from tunecache.client.analysis.dumps import DumpedModule
 from tunecache.client.analysis.explanations import fits_in_request
 from tunecache.client.api import ApiClient
 from tunecache.core.keys import XLA
-from tunecache.core.validation import MAX_LINK_BYTES, MAX_NOTE_BYTES
+from tunecache.core.validation import MAX_LINK_BYTES, MAX_NOTE_BYTES, shortened
 from tunecache.hlo.origins import Origin
 from tunecache.kinds.xla.module_keys import Kernel
 from tunecache.kinds.xla.tunables import NO_OP_NAME
@@ -42,7 +42,7 @@ def link(api: ApiClient, modules: Sequence[DumpedModule], model: str | None) -> 
                 names.append(("op_names", NO_OP_NAME))
             for identity in identities:
                 records += map(batches.encode, _records(identity, names, names_per_record))
-        fields = {"model": model or _truncate(module.name, MAX_NOTE_BYTES)}
+        fields = {"model": model or shortened(module.name, MAX_NOTE_BYTES)}
         if records:
             list(batches.send_all(api, fields, "kernels", records, _KERNELS_PER_REQUEST, api.add_links))
     return counts
@@ -64,17 +64,11 @@ def _identities(api: ApiClient, module: DumpedModule, kernel: Kernel) -> list[di
 
 def _names(kernel: Kernel) -> list[Name]:
     # The start of a long op_name is its layer, which is what people search for.
-    names = [("op_names", _truncate(name, MAX_LINK_BYTES)) for name in kernel.op_names]
+    names = [("op_names", shortened(name, MAX_LINK_BYTES)) for name in kernel.op_names]
     origins = (Origin(array).text for origin in kernel.origins for array in origin.arrays())
     # Only a whole origin can be searched for, so one that is too long is of no use.
     names += [("origins", origin) for origin in origins if len(origin.encode()) <= MAX_LINK_BYTES]
     return list(dict.fromkeys(names))
-
-
-def _truncate(name: str, max_bytes: int) -> str:
-    """Return `name` as text that the server can store, cut to at most `max_bytes`."""
-    encoded = name.replace("\0", "?").encode(errors="replace")
-    return encoded[:max_bytes].decode(errors="ignore")
 
 
 def _records(

@@ -14,7 +14,7 @@ from tunecache.client.transfer import pull_directory
 from tunecache.client.transfer.pull_directory import Manifest
 from tunecache.core import decoding
 from tunecache.core.entries import Metadata, Submission
-from tunecache.core.errors import InvalidInputError, TooLargeError
+from tunecache.core.errors import InvalidInputError, TooLargeError, errors_at
 from tunecache.core.keys import digest_of, lacks_version
 from tunecache.core.limits import MIB, Limits
 from tunecache.formats import other_files, reader
@@ -140,12 +140,10 @@ def _content(path: Path, name: str, in_directory: bool) -> bytes | None:
         head = file.read(_HEAD_BYTES)
         if not head.startswith(decoding.GZIP_MAGIC):
             return None if in_directory and _is_other_file(path, head) else head + file.read()
-        try:
+        with errors_at(name):
             if in_directory and _is_other_file(path, decoding.gunzip_head(head)):
                 return None
             return decoding.gunzip(head + file.read(), _MAX_GUNZIPPED_BYTES, warn_of_garbage)
-        except InvalidInputError as error:
-            raise error.at(name) from None
 
 
 def _is_other_file(path: Path, head: bytes) -> bool:

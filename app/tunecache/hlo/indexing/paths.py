@@ -5,10 +5,9 @@ To "read" is to go from a result to its operands, and to "feed" is to go from an
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
-from tunecache.core.errors import TooLargeError
+from tunecache.core.errors import TooLargeError, errors_at
 from tunecache.hlo.indexing import rules
 from tunecache.hlo.indexing.checks import require, sizes_of
 from tunecache.hlo.indexing.layouts import identity_map
@@ -144,10 +143,10 @@ class Paths:
         self._spend(user, 1 + (path.size + step.size) // 16)
         # Long runs of elementwise operations repeat the same composition many times.
         if (path, step) not in self._compositions:
-            with _errors_at(user):
+            with errors_at(user.name):
                 composed = compose_operands(path, step)
             self._spend(user, composed.size)
-            with _errors_at(user):
+            with errors_at(user.name):
                 self._compositions[path, step] = composed.normalized()
         return self._compositions[path, step]
 
@@ -181,15 +180,6 @@ class Paths:
         self._steps += steps
         if self._steps > MAX_STEPS:
             raise TooLargeError(f"{instruction.name}: the indexing takes more than {MAX_STEPS:,} steps.")
-
-
-@contextmanager
-def _errors_at(instruction: Instruction) -> Iterator[None]:
-    """Prefix a TooLargeError with the instruction's name."""
-    try:
-        yield
-    except TooLargeError as error:
-        raise error.at(instruction.name) from None
 
 
 def arrays_in(shape: Shape, element: Element = ()) -> Iterator[tuple[Element, Shape]]:

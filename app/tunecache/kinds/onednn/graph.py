@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from tunecache.core.errors import InvalidInputError, excerpt
+from tunecache.core.errors import InvalidInputError, errors_at, excerpt
 from tunecache.core.limits import Limits
 from tunecache.kinds import json_result
 from tunecache.kinds.onednn import dump_json
@@ -82,14 +82,12 @@ class _Reader:
         self._possible_ids: set[int] = set()
 
     def graph(self, dump: Any) -> Graph:
-        try:
+        with errors_at("not a oneDNN Graph dump"):
             unknown = self._unknown_fields(
                 dump,
                 required=("graph", "engine_kind", "fpmath_mode"),
                 optional=("version", "fpmath_mode_apply_to_int", "input_ports", "output_ports"),
             )
-        except InvalidInputError as error:
-            raise error.at("not a oneDNN Graph dump") from None
         version = dump.get("version")
         engine = _word(dump, "engine_kind")
         if not isinstance(version, str | None):
@@ -138,10 +136,8 @@ class _Reader:
         )
         attributes = ""
         for name, attribute in sorted(_object("attrs", op.get("attrs", {})).items()):
-            try:
+            with errors_at(f"attribute {excerpt(name)}"):
                 attributes += self._attribute(name, attribute)
-            except InvalidInputError as error:
-                raise error.at(f"attribute {excerpt(name)}") from None
         inputs, outputs = self._tensor_ids(op, "inputs"), self._tensor_ids(op, "outputs")
         return Op(
             id=_id("id", op["id"]),

@@ -4,21 +4,19 @@
 """
 
 import re
-import sys
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
 from tunecache.core.entries import Result
 from tunecache.core.errors import InvalidInputError
-from tunecache.core.limits import Limits
+from tunecache.core.limits import ALREADY_CHECKED, Limits
 from tunecache.core.validation import storable_size
 from tunecache.kinds.xla.proto import fast_text, messages, wire
 from tunecache.kinds.xla.proto import text as textproto
 from tunecache.kinds.xla.proto.schema import MESSAGES, Message
 from tunecache.kinds.xla.proto.text import Field, FieldError
 
-_ALREADY_CHECKED = Limits(max_item_bytes=sys.maxsize, max_nesting=sys.maxsize)
 # With no quote before it, this can only be the result's own field. Real times are under a second.
 _TIMED = re.compile(rb'([^"]*?\brun_time \{\s*+nanos: )([1-9][0-9]{0,8})(\s*+\}.*+)', re.DOTALL)
 _PLACEHOLDER_NANOS = 918273645
@@ -103,7 +101,7 @@ def config(message_type: str, result: Result) -> str | bytes:
     """Return a value that is equal for results that differ only in `run_time` or in formatting."""
     if result.binary is not None:
         return _binary_config(message_type, messages.from_binary(message_type, result.binary))
-    fields = list(textproto.parse((result.text or "").encode(), _ALREADY_CHECKED))
+    fields = list(textproto.parse((result.text or "").encode(), ALREADY_CHECKED))
     # An earlier release may have stored this as text only, because of a field that it did not know.
     with suppress(InvalidInputError):
         message, unknown = messages.from_fields(message_type, fields)
@@ -117,7 +115,7 @@ def with_other_config_decoded(result: Result) -> str | None:
     if result.text is None or "type_url" not in result.text:
         return None
     with suppress(InvalidInputError):  # An earlier release may have stored bytes that are not a message.
-        fields = list(textproto.parse(result.text.encode(), _ALREADY_CHECKED))
+        fields = list(textproto.parse(result.text.encode(), ALREADY_CHECKED))
         message, unknown = messages.from_fields("AutotuneResult", fields)
         packed = _unpacked(message)
         if packed is not None and not (unknown or messages.has_unknown_fields(packed)):
