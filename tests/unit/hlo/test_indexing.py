@@ -95,8 +95,8 @@ def test_constraint_on_an_unused_symbol_goes_only_if_it_can_be_met():
     possible, impossible = (
         map_over([3], [d0], [8], [(s0 * 2 % 4, Interval(position, position))]) for position in (2, 3)
     )
-    assert remove_unused_symbols(possible) == (map_over([3], [d0]), (True,))
-    assert remove_unused_symbols(impossible) == (impossible, (False,))
+    assert remove_unused_symbols(possible) == map_over([3], [d0])
+    assert remove_unused_symbols(impossible) == impossible
 
 
 @pytest.mark.parametrize(
@@ -306,9 +306,6 @@ def test_sources_stay_with_their_variables():
     both = compose_operands(moving(near, 5), moving(far, 0))
     assert len(both.sources) == len(both.map.runtime_variables)
     assert [source.instruction for source in both.sources] == [far, near]
-    trimmed, removed = both.simplified().without_unused_symbols()
-    assert ([source.instruction for source in trimmed.sources], removed) == (
-        [near],
-        (True, True, True, False),
-    )
+    trimmed = both.normalized()
+    assert [source.instruction for source in trimmed.sources] == [near]
     assert trimmed.map.runtime_variables == (Interval(0, 5),)

@@ -137,10 +137,10 @@ def test_removing_unused_symbols_keeps_the_meaning():
     removals = 0
     for seed in range(400):
         original = simplify(random_map(Random(seed)))
-        trimmed, removed = remove_unused_symbols(original)
+        trimmed = remove_unused_symbols(original)
         kept = slice(len(trimmed.runtime_variables))
         assert meaning(trimmed) == {(index, fixed[kept], to) for index, fixed, to in meaning(original)}
-        removals += any(removed)
+        removals += len(trimmed.bounds) < len(original.bounds)
     assert removals > 100
 
 

@@ -182,4 +182,4 @@ def convolution_reads(instruction: Instruction) -> list[IndexingMap]:
 
 
 def _normalized(indexing_map: IndexingMap) -> IndexingMap:
-    return remove_unused_symbols(simplify(indexing_map))[0]
+    return remove_unused_symbols(simplify(indexing_map))

@@ -36,21 +36,11 @@ class OperandIndexing:
     # For a read through an all-gather, this says which member of the group holds the element.
     replica: IndexingMap | None = None
 
-    def simplified(self) -> "OperandIndexing":
-        return _unstacked(simplification.simplify(self._stacked()), self)
-
-    def without_unused_symbols(self) -> tuple["OperandIndexing", tuple[bool, ...]]:
-        """Remove unused symbols and runtime variables, together with their sources.
-
-        The second value says, for each symbol and then each runtime variable, whether it was removed.
-        """
-        trimmed = replace(self, sources=self._needed_sources())
-        stacked, removed = simplification.remove_unused_symbols(trimmed._stacked())
-        return _unstacked(stacked, trimmed), removed
-
     def normalized(self) -> "OperandIndexing":
-        """Simplify the maps, and then remove the variables that are no longer used."""
-        return self.simplified().without_unused_symbols()[0]
+        """Simplify the maps, and then remove the variables that are no longer used, with their sources."""
+        simplified = _unstacked(simplification.simplify(self._stacked()), self)
+        trimmed = replace(simplified, sources=simplified._needed_sources())
+        return _unstacked(simplification.remove_unused_symbols(trimmed._stacked()), trimmed)
 
     def _needed_sources(self) -> tuple[RuntimeSource, ...]:
         """Return the sources whose variables the map uses, directly or to index another needed source."""

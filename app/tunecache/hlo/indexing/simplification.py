@@ -40,17 +40,14 @@ def simplify(original: IndexingMap) -> IndexingMap:
     return _build_map(map(arithmetic.simplify, original.results), bounds, constraints)
 
 
-def remove_unused_symbols(original: IndexingMap) -> tuple[IndexingMap, tuple[bool, ...]]:
-    """Remove the symbols and runtime variables that nothing uses, and renumber the others.
-
-    The second value says, for each symbol and then each runtime variable, whether it was removed.
-    """
+def remove_unused_symbols(original: IndexingMap) -> IndexingMap:
+    """Remove the symbols and runtime variables that nothing uses, and renumber the others."""
     bounds = original.bounds
     removable = [variable for variable in bounds if variable.kind != VariableKind.DIMENSION]
     if not removable:
-        return original, ()
+        return original
     if original.is_known_empty:
-        return emptied(original), (True,) * len(removable)
+        return emptied(original)
     constraints = original.constraints - _redundant_constraints(original)
     used = _variables_in([*original.results, *(expression for expression, _ in constraints)])
     renumbering = {
@@ -59,7 +56,7 @@ def remove_unused_symbols(original: IndexingMap) -> tuple[IndexingMap, tuple[boo
         for number, variable in enumerate(kept for kept in removable if kept.kind == kind and kept in used)
         if number != variable.number
     }
-    renumbered = _build_map(
+    return _build_map(
         (result.substitute(renumbering) for result in original.results),
         {
             variable: limits
@@ -68,7 +65,6 @@ def remove_unused_symbols(original: IndexingMap) -> tuple[IndexingMap, tuple[boo
         },
         ((expression.substitute(renumbering), limits) for expression, limits in constraints),
     )
-    return renumbered, tuple(variable not in used for variable in removable)
 
 
 def _effective_constraints(
