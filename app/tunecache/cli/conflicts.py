@@ -21,7 +21,7 @@ _ROW_WIDTHS = (0, 12)  # An empty first column indents the row.
 
 @click.command()
 @options.filters
-@click.option("--limit", type=click.IntRange(1), metavar="N", help="Show at most this many keys.")
+@options.show_at_most(None, "keys")
 @click.option(
     "--promote",
     nargs=2,

@@ -31,15 +31,8 @@ _MAX_RANKS = 10
 @options.single(
     "--status", type=click.Choice(STATUSES, case_sensitive=False), help="Select jobs with this status."
 )
-@options.single(
-    "--since",
-    type=options.parse_time,
-    metavar="TIME",
-    help="Select jobs that began since this time, such as 2h.",
-)
-@options.single(
-    "--until", type=options.parse_time, metavar="TIME", help="Select jobs that began before this time."
-)
+@options.time("--since", "Select jobs that began since this time, such as 2h.")
+@options.time("--until", "Select jobs that began before this time.")
 @options.show_at_most(20, "jobs")
 @options.as_json
 @options.with_api

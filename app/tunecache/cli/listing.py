@@ -28,7 +28,7 @@ _SHOW_HEADING_WIDTHS = (9,)
 
 @click.command()
 @options.filters
-@click.option("--limit", type=click.IntRange(1), metavar="N", help="Show at most this many entries.")
+@options.show_at_most(None, "entries")
 @options.as_json
 @options.with_api
 def ls(api: "ApiClient", limit: int | None, as_json: bool, **query: Any) -> None:

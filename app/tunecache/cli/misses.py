@@ -22,9 +22,7 @@ if TYPE_CHECKING:
 )
 @options.key_filters
 @options.single("--label", metavar="NAME=VALUE", help="Count only the misses with this label.")
-@options.single(
-    "--since", type=options.parse_time, metavar="TIME", help="Count only the misses since this time."
-)
+@options.time("--since", "Count only the misses since this time.")
 @options.show_at_most(20, "keys")
 @options.as_json
 @options.with_api

@@ -10,27 +10,23 @@ from tunecache.client.path_arguments import STDIN, display_name, open_path
 from tunecache.core.errors import InvalidInputError, errors_at
 from tunecache.core.keys import Key
 
-
-def setup_options(command: options.Command) -> options.Command:
-    """Add the options that describe how oneDNN is set up."""
-    for option in (
-        options.single(
-            "--library-version", metavar="V", help="oneDNN's version. The default is taken from the dump."
-        ),
-        options.single(
-            "--runtime",
-            metavar="NAME",
-            help="oneDNN's runtime. The default is omp on a CPU and ocl on a GPU.",
-        ),
-        options.single(
-            "--threads",
-            type=click.IntRange(1),
-            metavar="N",
-            help="oneDNN's number of threads. The default is this machine's.",
-        ),
-    ):
-        command = option(command)
-    return command
+# These describe how oneDNN is set up.
+setup_options = options.combined(
+    options.single(
+        "--library-version", metavar="V", help="oneDNN's version. The default is taken from the dump."
+    ),
+    options.single(
+        "--runtime",
+        metavar="NAME",
+        help="oneDNN's runtime. The default is omp on a CPU and ocl on a GPU.",
+    ),
+    options.single(
+        "--threads",
+        type=click.IntRange(1),
+        metavar="N",
+        help="oneDNN's number of threads. The default is this machine's.",
+    ),
+)
 
 
 def read_key(path: Path, device: str | None, setup: dict[str, Any], **xla_options: object) -> Key | None:

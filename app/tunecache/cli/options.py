@@ -14,6 +14,7 @@ from tunecache.core.defaults import DEFAULT_NAMESPACE, DEFAULT_URL
 from tunecache.core.validation import storable_size
 
 Command = Callable[..., None]
+Option = Callable[[Command], Command]
 
 _DURATION = re.compile(r"(\d+) ?([smhdw])", re.IGNORECASE)
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -60,8 +61,8 @@ def parse_deadline(text: str) -> str:
     return parse_time(text, sign=1)
 
 
-def show_at_most(default: int, what: str) -> Callable[[Command], Command]:
-    """Return the --limit option of a command that shows only the first few by default."""
+def show_at_most(default: int | None, what: str) -> Option:
+    """Return the --limit option of a command that lists things."""
     return click.option(
         "--limit",
         type=click.IntRange(1),
@@ -72,23 +73,33 @@ def show_at_most(default: int, what: str) -> Callable[[Command], Command]:
     )
 
 
-def server_options(command: Command) -> Command:
-    """Add --url and --namespace to a command."""
-    url = click.option(
+def combined(*options: Option) -> Option:
+    """Return a decorator that adds several options, in this order."""
+
+    def add_all(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add_all
+
+
+server_options = combined(
+    click.option(
         "--url",
         envvar="TUNECACHE_URL",
         show_envvar=True,
         help=f"The server's URL. With a token it is required, and without one the default is {DEFAULT_URL}.",
-    )
-    namespace = click.option(
+    ),
+    click.option(
         "--namespace",
         envvar="TUNECACHE_NAMESPACE",
         default=DEFAULT_NAMESPACE,
         show_default=True,
         show_envvar=True,
         help="The namespace to use.",
-    )
-    return url(namespace(command))
+    ),
+)
 
 
 def with_api(command: Command) -> Command:
@@ -115,7 +126,7 @@ def _check_texts(values: Mapping[str, Any]) -> None:
                 storable_size(parameter.opts[0], text)
 
 
-def single(name: str, **attributes: Any) -> Callable[[Command], Command]:
+def single(name: str, **attributes: Any) -> Option:
     """Declare an option that may not be repeated. Click would silently keep the last value."""
 
     def refuse_repeats(
@@ -128,43 +139,30 @@ def single(name: str, **attributes: Any) -> Callable[[Command], Command]:
     return click.option(name, multiple=True, callback=refuse_repeats, **attributes)
 
 
-def key_filters(command: Command) -> Command:
-    """Add the options that select keys. Their names are those of the server's query parameters."""
-    options = (
-        click.option(
-            "--device",
-            multiple=True,
-            help="Select this device, or this GPU model, such as H100 or A100-80GB.",
-        ),
-        single("--version", help="Select this key version."),
-        single("--kind", help="Select this kind, such as xla or triton."),
-    )
-    for option in reversed(options):
-        command = option(command)
-    return command
+def time(name: str, description: str) -> Option:
+    """Declare an option that takes a time, or a duration that counts back from now."""
+    return single(name, type=parse_time, metavar="TIME", help=description)
 
 
-def filters(command: Command) -> Command:
-    """Add the options that select entries."""
-    options = (
-        key_filters,
-        single("--writer", help="Select entries written by the token with this name."),
-        click.option("--label", multiple=True, metavar="NAME=VALUE", help="Select entries with this label."),
-        single(
-            "--since",
-            type=parse_time,
-            metavar="TIME",
-            help="Select entries written since this time, such as 2h or 2026-03-01.",
-        ),
-        single("--until", type=parse_time, metavar="TIME", help="Select entries written before this time."),
-        single(
-            "--op-name",
-            metavar="STEPS",
-            help="Select kernels whose op_name contains this path, such as layer_3/mlp.",
-        ),
-        single("--origin", metavar="NAME", help="Select kernels with this value origin, such as dot.42."),
-        single("--model", metavar="NAME", help="Select kernels that push --hlo linked to this model."),
-    )
-    for option in reversed(options):
-        command = option(command)
-    return command
+# The names of these options are those of the server's query parameters.
+key_filters = combined(
+    click.option(
+        "--device", multiple=True, help="Select this device, or this GPU model, such as H100 or A100-80GB."
+    ),
+    single("--version", help="Select this key version."),
+    single("--kind", help="Select this kind, such as xla or triton."),
+)
+filters = combined(
+    key_filters,
+    single("--writer", help="Select entries written by the token with this name."),
+    click.option("--label", multiple=True, metavar="NAME=VALUE", help="Select entries with this label."),
+    time("--since", "Select entries written since this time, such as 2h or 2026-03-01."),
+    time("--until", "Select entries written before this time."),
+    single(
+        "--op-name",
+        metavar="STEPS",
+        help="Select kernels whose op_name contains this path, such as layer_3/mlp.",
+    ),
+    single("--origin", metavar="NAME", help="Select kernels with this value origin, such as dot.42."),
+    single("--model", metavar="NAME", help="Select kernels that push --hlo linked to this model."),
+)

@@ -19,15 +19,8 @@ _SUMMARY_HEADING_WIDTHS = (9,)
 
 
 @click.command()
-@options.single(
-    "--since",
-    type=options.parse_time,
-    metavar="TIME",
-    help="The start of the period, such as 2h or 2026-03-01. The default is 24h.",
-)
-@options.single(
-    "--until", type=options.parse_time, metavar="TIME", help="The end of the period. The default is now."
-)
+@options.time("--since", "The start of the period, such as 2h or 2026-03-01. The default is 24h.")
+@options.time("--until", "The end of the period. The default is now.")
 @click.option(
     "--group-by", multiple=True, metavar="PART", help="Split by device, version or kind, or by label:NAME."
 )
