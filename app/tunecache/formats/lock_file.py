@@ -7,7 +7,7 @@ has a checksum of its own, so that damage is traced to a line, and one changed e
 import hashlib
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tunecache.core import decoding
@@ -48,60 +48,50 @@ def read(data: bytes, name: str) -> list[Submission]:
     """Return a lock file's entries, or raise InvalidInputError with the first line that is wrong."""
     with errors_at(name):
         text = decoding.decode(data)
-    reader = _Reader()
     offset = 0
-    try:
+
+    def lines() -> Iterator[str]:
+        nonlocal offset
         for match in jsonl.LINE.finditer(text):
             offset = match.start()
+            if match[0].startswith(("<<<<<<<", "=======", ">>>>>>>")):
+                raise InvalidInputError("the line marks a merge conflict.")
             if not match[0].startswith("#"):
-                reader.feed(match[0])
-        return reader.finish()
+                yield match[0]
+
+    try:
+        return _entries_in(lines())
     except InvalidInputError as error:
         raise InvalidInputError(f"{name}:{Lines(text).number_at(offset)}: {error} {_ADVICE}") from None
 
 
-class _Reader:
-    """Checks a lock file's lines in order."""
+def _entries_in(lines: Iterator[str]) -> list[Submission]:
+    if (header := next(lines, None)) is None:
+        raise InvalidInputError("the lock file is empty.")
+    if "tunecache_lock" not in header:
+        raise InvalidInputError('this is not a lock file, which starts with {"tunecache_lock": 1}.')
+    if jsonl.parse_line(header, _LIMITS).get("tunecache_lock") != _FORMAT:
+        raise InvalidInputError("the lock file's format is not known. It may need a newer tunecache.")
 
-    def __init__(self) -> None:
-        self._entries: dict[str, Submission] = {}
-        self._has_header = False
-        self._has_ended = False
-
-    def feed(self, line: str) -> None:
-        if line.startswith(("<<<<<<<", "=======", ">>>>>>>")):
-            raise InvalidInputError("the line marks a merge conflict.")
-        if self._has_ended:
-            raise InvalidInputError("the line comes after the one that ends the lock file.")
-        if not self._has_header:
-            self._read_header(line)
-            return
+    entries: dict[str, Submission] = {}
+    for line in lines:
         fields = jsonl.parse_line(line, _LIMITS)
         if fields.keys() == {"entries"}:
-            if fields["entries"] != len(self._entries):
-                raise InvalidInputError(
-                    f"the file has {len(self._entries):,} entries, which is not the number on this line."
-                )
-            self._has_ended = True
-            return
+            break
         if fields.pop("checksum", None) != _checksum(fields):
             raise InvalidInputError("the entry does not match its checksum, so it is damaged or was edited.")
         entry = jsonl.to_submission(fields, _LIMITS)
         if lacks_version(entry.key):
             raise InvalidInputError("the key has no version.")
-        if self._entries.setdefault(digest_of(entry.key), entry) is not entry:
+        if entries.setdefault(digest_of(entry.key), entry) is not entry:
             raise InvalidInputError("an earlier line has the same key.")
+    else:
+        raise InvalidInputError("the lock file is cut off after this line.")
 
-    def _read_header(self, line: str) -> None:
-        if "tunecache_lock" not in line:
-            raise InvalidInputError('this is not a lock file, which starts with {"tunecache_lock": 1}.')
-        if jsonl.parse_line(line, _LIMITS).get("tunecache_lock") != _FORMAT:
-            raise InvalidInputError("the lock file's format is not known. It may need a newer tunecache.")
-        self._has_header = True
-
-    def finish(self) -> list[Submission]:
-        if not self._has_header:
-            raise InvalidInputError("the lock file is empty.")
-        if not self._has_ended:
-            raise InvalidInputError("the lock file is cut off after this line.")
-        return list(self._entries.values())
+    if fields["entries"] != len(entries):
+        raise InvalidInputError(
+            f"the file has {len(entries):,} entries, which is not the number on this line."
+        )
+    if next(lines, None):
+        raise InvalidInputError("the line comes after the one that ends the lock file.")
+    return list(entries.values())
