@@ -14,14 +14,14 @@ class Difference(NamedTuple):
 
 
 def from_nearest(
-    wanted: tuple[object, object], nearest: Mapping[str, object], device_names: Mapping[str, str]
+    wanted: tuple[object, object], nearest: Mapping[str, object] | None, device_names: Mapping[str, str]
 ) -> list[Difference]:
     """Compare a key's device and version with those of its nearest entry. Any part may be None."""
 
     def readable(device: object, version: object) -> tuple[str, str]:
         return device_names.get(str(device), str(device or "")), str(version or "")
 
-    return differences(readable(*wanted), readable(nearest["device"], nearest["version"]))
+    return differences(readable(*wanted), readable(nearest["device"], nearest["version"])) if nearest else []
 
 
 def differences(wanted: tuple[str, str], stored: tuple[str, str]) -> list[Difference]:

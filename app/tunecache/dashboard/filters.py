@@ -7,7 +7,7 @@ from typing import Any
 
 from tunecache.core import differences, gpu_models
 from tunecache.core.durations import format_duration
-from tunecache.core.entries import Entry, Result
+from tunecache.core.entries import Entry
 from tunecache.core.hlo_summary import summarize_hlo
 from tunecache.core.statistics import REASONS, Counts, Reason, format_rate
 from tunecache.kinds import config_differences
@@ -62,12 +62,6 @@ def gpu_model(name: str) -> str:
     return gpu_models.model_of(name) or gpu_models.short_name(name)
 
 
-def differences_from(
-    wanted: tuple[object, object], nearest: Mapping[str, object] | None, names: Mapping[str, str]
-) -> list[differences.Difference]:
-    return differences.from_nearest(wanted, nearest, names) if nearest else []
-
-
 def hlo_lines(hlo: str) -> Iterator[Pieces]:
     """Split HLO into lines of highlighted pieces. Very long text is returned as one plain piece."""
     if len(hlo) > _MAX_HIGHLIGHTED_LENGTH:
@@ -89,14 +83,6 @@ def config(entry: Entry) -> str:
     return config_text(entry.kind, entry.result)
 
 
-def conflicting_config(result: Result, entry: Entry) -> str:
-    return config_text(entry.kind, result)
-
-
-def changes_from(result: Result, entry: Entry) -> list[config_differences.SettingChange]:
-    return config_differences.between(entry.kind, entry.result, result)
-
-
 def filter_lines(filters: Mapping[str, Any]) -> list[str]:
     def text(value: object) -> str:
         if isinstance(value, dict):
@@ -114,17 +100,17 @@ _FUNCTIONS: tuple[Callable[..., object], ...] = (
     sentence,
     timestamp,
     reasons_by_count,
-    differences_from,
     gpu_model,
     summarize_hlo,
     hlo_lines,
     config,
-    conflicting_config,
-    changes_from,
     filter_lines,
 )
 FILTERS = {function.__name__: function for function in _FUNCTIONS} | {
     "duration": format_duration,
+    "differences_from": differences.from_nearest,
+    "config_text": config_text,
+    "config_changes": config_differences.between,
     "short_device": gpu_models.short_name,
     "full_device": gpu_models.with_model,
 }
