@@ -13,7 +13,7 @@ from tests.support.processes import ROOT, sql
 
 _PAGE = ROOT / "docs/reference/performance.md"
 _END = "<!-- end -->"
-_CHARTED_SECTIONS = ("day", "fleet", "server")
+_CHARTED_SECTIONS = ("day", "agent", "fleet", "server")
 
 
 def line(result: Result) -> str:
