@@ -12,6 +12,18 @@ def read_whole(path: str | int) -> bytes:
         return file.readall()
 
 
+def has_content(path: str, content: bytes) -> bool:
+    """Return whether a file can be read and holds exactly this. It takes half the system calls of a read."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return os.read(descriptor, len(content) + 1) == content
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return False
+
+
 def write_whole(path: str, content: bytes, flags: int = os.O_TRUNC) -> None:
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o666)
     try:

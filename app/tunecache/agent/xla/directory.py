@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tunecache.agent.local import folders
-from tunecache.client.files import read_whole, write_whole
+from tunecache.client.files import has_content, read_whole, write_whole
 from tunecache.core.errors import TunecacheError
 from tunecache.kinds.xla.paths import DEVICE_FILE, DIRECTORY_FILE
 
@@ -46,9 +46,12 @@ class Directory:
         self.changed_files()
         missing = dict(files)
         has_changed = False
+        folder = str(self.path)
         for name in _in_steps(self._listed, on_step):
             is_known = name in self._held and name not in self._replaced
-            if name in files and files[name] == (self._held[name] if is_known else self.read(name)):
+            if name in files and (
+                files[name] == self._held[name] if is_known else has_content(f"{folder}/{name}", files[name])
+            ):
                 del missing[name]
                 continue
             has_changed = True
@@ -76,7 +79,10 @@ class Directory:
         return changed
 
     def read(self, name: str) -> bytes | None:
-        return _content(f"{self.path}/{name}")
+        try:
+            return read_whole(f"{self.path}/{name}")
+        except OSError:
+            return None
 
     def renew_times(self) -> None:
         """Keep a cleaner of old files away."""
@@ -146,17 +152,12 @@ def _in_steps(names: Iterable[str], on_step: Callable[[], None]) -> Iterator[str
 def _link(shared: str, path: str, content: bytes) -> bool:
     """Try to create a file as a second name of a shared one."""
     with suppress(OSError):
-        if (found := _content(shared)) != content:
-            if found is not None:
-                os.unlink(shared)  # noqa: PTH108
+        try:
             write_whole(shared, content, os.O_EXCL)
+        except FileExistsError:
+            if not has_content(shared, content):
+                os.unlink(shared)  # noqa: PTH108
+                write_whole(shared, content, os.O_EXCL)
         os.link(shared, path)
-        return _content(path) == content  # Another job may have just replaced it.
+        return has_content(path, content)  # Another job may have just replaced it.
     return False
-
-
-def _content(path: str) -> bytes | None:
-    try:
-        return read_whole(path)
-    except OSError:
-        return None
