@@ -8,6 +8,7 @@ Each step prints one line of JSON:
     join PORT RANK     Become one of two ranks.
     leave              Shut down JAX's backend and coordination client, and print if each is still held.
     files              Print the files that XLA found in its directory in the last compile.
+    options            Print the options that the last compile was given.
     forked STEP        Take a step in a forked child.
 
 JAX is imported by the first step that needs it. ORACLE_DNN sets the version of cuDNN.
@@ -25,6 +26,7 @@ import oracle
 
 DIRECTORY_OPTION = "xla_gpu_per_fusion_autotune_cache_dir"
 found_files = {}
+last_options = {}
 
 
 @functools.cache
@@ -35,7 +37,9 @@ def load_jax():
     compile_module = _jax.CompileOnlyPyClient.compile
 
     def recording_files(backend, module, *arguments, compile_options, **options):
-        directory = dict(compile_options.env_option_overrides).get(DIRECTORY_OPTION)
+        last_options.clear()
+        last_options.update(compile_options.env_option_overrides)
+        directory = last_options.get(DIRECTORY_OPTION)
         paths = Path(directory).rglob("*.*") if directory else ()
         found_files.clear()
         found_files.update({str(path.relative_to(directory)): path.read_bytes().hex() for path in paths})
@@ -86,6 +90,8 @@ def take_step(step):
         return compile_programs(rest.split())
     if verb == "files":
         return found_files
+    if verb == "options":
+        return last_options
     if verb == "leave":
         return leave()
     if verb == "exec":

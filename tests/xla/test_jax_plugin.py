@@ -157,12 +157,47 @@ def test_plugin_overrides_the_scripts_flags_and_records_a_frozen_miss(ns, machin
     assert ns.get("stats", label="frozen=failed")["misses"] == 2
 
 
-def test_script_that_weakens_the_search_shares_nothing(ns, machines):
+@pytest.mark.parametrize(
+    "step",
+    [
+        assign_flags("--xla_gpu_autotune_level=2"),
+        "exec load_jax().config.update('jax_disable_most_optimizations', True)",
+    ],
+)
+def test_script_that_weakens_the_search_shares_nothing(ns, machines, step):
     with XlaJob.start(machines[0], NEWEST) as job:
-        job.do(assign_flags("--xla_gpu_autotune_level=2"))
+        job.do(step)
         assert job.do("compile 1") == TUNED
         assert "shares none of XLA's results" in job.finish()[0]
     assert ns.export()[1]["entries"] == 0
+
+
+def test_script_that_widens_the_search_tunes_what_is_stored_unless_it_is_frozen(machines):
+    wider = assign_flags("--xla_gpu_exhaustive_tiling_search=true")
+    for options, expected in (([], TUNED), ([], TUNED), (["--frozen"], HIT)):
+        with XlaJob.start(machines[0], NEWEST, *options) as job:
+            job.do(wider)
+            assert job.do("compile 1") == expected
+            job.finish()
+
+
+@every_release
+def test_frozen_compile_is_not_sharded_so_that_a_miss_fails_every_rank(machines, release):
+    with XlaJob.start(machines[0], release, "--frozen") as job:
+        job.do(assign_flags("--xla_gpu_shard_autotuning=true"))
+        assert job.do("compile 1")["failed"] == 1
+        assert job.do("options")["xla_gpu_shard_autotuning"] is False
+
+
+def test_rank_names_its_own_gpu_and_not_that_of_the_first_rank(machines):
+    two_models = (
+        "exec load_jax(); from unittest import mock; "
+        "backend = mock.Mock(**{'devices.return_value': [mock.Mock(device_kind='other'), device()], "
+        "'local_devices.return_value': [device()]}); "
+        "assert sys.modules['_tunecache_plugins.jax.compiles']._describe(backend)[1] == 'h100'"
+    )
+    with XlaJob.start(machines[0], NEWEST) as job:
+        assert job.do(two_models) == {}
 
 
 def test_bump_reaches_a_running_job_between_compiles(ns, machines):

@@ -41,9 +41,9 @@ class Job:
     command: Command
     origin: Origin
     multi_process: bool
-    shares_xla_results: (
-        bool  # This is false if the user's flags make XLA's search weaker, or its cache read-only.
-    )
+    # This is false if the user's flags make XLA's search weaker, or its cache read-only.
+    shares_xla_results: bool
+    wider_search: str | None  # This is a flag that makes XLA try more configs than by default.
 
     @classmethod
     def begin(cls, config: JobConfig, command: Command, flags: UserFlags, remote: Remote) -> "Job":
@@ -63,7 +63,8 @@ class Job:
             toolchain=config.toolchain or command.toolchain_tag,
             labels=dict(config.labels),
         )
-        return cls(config, command, origin, is_multi_process(config), flags.sharing_obstacle is None)
+        shares_xla_results = flags.sharing_obstacle is None
+        return cls(config, command, origin, is_multi_process(config), shares_xla_results, flags.wider_search)
 
 
 class StartEpochs:

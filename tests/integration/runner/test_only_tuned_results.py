@@ -65,6 +65,7 @@ def test_release_that_ignores_its_directory_is_reported_as_not_served(ns, machin
         "--xla_gpu_autotune_max_solutions=4",
         "--xla_config_assigner_backends=+cudnn,-triton",
         "--xla_gpu_experimental_autotune_cache_mode=AUTOTUNE_CACHE_MODE_READ",
+        "--xla_gpu_disable_gpuasm_optimizations",
     ],
 )
 def test_job_with_a_weaker_search_shares_nothing_and_says_so(ns, machine, flag):
@@ -77,14 +78,15 @@ def test_job_with_a_weaker_search_shares_nothing_and_says_so(ns, machine, flag):
     assert machine.run("--warm", "--strict", "echo", "ran", env={"XLA_FLAGS": flag}, status=125).stdout == ""
 
 
-def test_flags_at_their_defaults_or_stronger_share_as_usual(machine):
-    flags = (
-        "--xla_force_config= --xla_gpu_autotune_level=0 --xla_gpu_autotune_level=4 "
-        "--xla_gpu_cublas_fallback=true --xla_gpu_autotune_max_solutions=0 "
-        "--xla_config_assigner_backends=+cudnn --xla_gpu_exhaustive_tiling_search=true"
-    )
-    completed = machine.run(*tune_kernels("a"), env={"XLA_FLAGS": flags})
-    assert completed.lines == ["tunecache: 0 reused, 1 tuned and shared"]
+def test_wider_search_is_given_no_entry_and_its_other_winner_is_a_conflict(ns, machine):
+    digest = min(cache_files(CLASSIC / "dir")).removesuffix(".textproto")
+    ns.write({"digest": digest, "result": gemm(77)})
+    wider = {"XLA_FLAGS": "--xla_gpu_exhaustive_tiling_search=true"}
+    assert machine.run(*pretend_xla(), env=wider).found == {}
+    assert [conflict["digest"] for conflict in ns.get("conflicts")["conflicts"]] == [digest]
+    frozen = machine.look("--frozen", env=wider)
+    assert len(frozen.found) == len(cache_files(CLASSIC / "dir"))
+    assert "--xla_gpu_shard_autotuning=false" in frozen.environment["XLA_FLAGS"]
 
 
 def test_killed_job_with_a_weaker_search_shares_nothing_on_the_next_run(ns, machine):

@@ -71,10 +71,10 @@ class Compiles:
 
     def add_command_workspace(self, workspace: Workspace, entries: Mapping[str, Entry] | None) -> None:
         """Fill and watch the directory that XLA_FLAGS names. It is not updated while the command runs."""
-        assigned = _Assignment(workspace, self._parts.job.origin, request=None)
-        self._give(
-            assigned, self._with_unshared(entries, assigned), layouts.for_jax(self._parts.job.command.jax)
-        )
+        job = self._parts.job
+        assigned = _Assignment(workspace, job.origin, request=None)
+        entries = {} if self._must_search(job.wider_search) else self._with_unshared(entries, assigned)
+        self._give(assigned, entries, layouts.for_jax(job.command.jax))
         self._hand_over(assigned)
         self._assignments.append(assigned)
 
@@ -96,7 +96,7 @@ class Compiles:
         with self._lock:
             request = self._parse(fields)
             assigned = self._find(process, request) or self._find(None, request) or self._add(request)
-            if assigned.process is None or self._is_refresh_due(assigned):
+            if assigned.process is None or self._is_refresh_due(assigned, request):
                 self._refresh(assigned, request)
             assigned.process = process
             if assigned.refreshed_at is None and has_own_directory and not self._config.frozen:
@@ -108,7 +108,7 @@ class Compiles:
         with self._lock:
             request = self._parse(fields)
             entries = self._shared_entries(request.wanted)
-        if entries is None:
+        if entries is None or self._must_search(request.wider_search):
             return {}
         files = layouts.files(layouts.select(entries.values(), request.layout), request.layout)
         return {"packed": entry_sets.pack(dict(sorted(files.items())))}
@@ -208,8 +208,9 @@ class Compiles:
         self._assignments.append(assigned)
         return assigned
 
-    def _is_refresh_due(self, assigned: _Assignment) -> bool:
-        if assigned.refreshed_at is None:
+    def _is_refresh_due(self, assigned: _Assignment, request: "CompileRequest") -> bool:
+        last_request = assigned.request or request
+        if assigned.refreshed_at is None or last_request.wider_search != request.wider_search:
             return True
         now = time.monotonic()
         # Files should change only between compiles. But threads that always overlap must see a bump too.
@@ -232,7 +233,7 @@ class Compiles:
             return
         workspace = assigned.workspace
         self._collect(assigned, thorough=False)
-        entries = self._with_unshared(shared, assigned)
+        entries = {} if self._must_search(request.wider_search) else self._with_unshared(shared, assigned)
         if not workspace.is_holding(entries, request.layout):
             if workspace.would_withdraw(entries):
                 self._collect(assigned, thorough=True)
@@ -255,6 +256,13 @@ class Compiles:
         if entries is None and self._config.offline:
             self._parts.messages.note("the local copy has no entries for this server, GPU and toolchain.")
         return entries
+
+    def _must_search(self, wider_search: str | None) -> bool:
+        """Return whether XLA is to get no entries. The server records a different winner as a conflict."""
+        if not wider_search or self._config.frozen:
+            return False
+        self._parts.messages.note(f"{wider_search} asks for a wider search, so XLA is given no entries.")
+        return True
 
     def _with_unshared(
         self, shared: Mapping[str, Entry] | None, assigned: _Assignment

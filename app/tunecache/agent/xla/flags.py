@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from tunecache.agent.xla.search_flags import is_true, weakening_flag
+from tunecache.agent.xla.search_flags import is_true, weakening_setting, widening_flag
 from tunecache.core.errors import InvalidInputError
 from tunecache.core.keys import XLA, XLA_FINGERPRINT
 from tunecache.kinds.xla import releases
-from tunecache.plugins.protocol.xla_options import DIRECTORY, DUMP, FAIL_ON_MISS, LOAD, MODE, READ
+from tunecache.plugins.protocol.xla_options import DIRECTORY, DUMP, FAIL_ON_MISS, LOAD, MODE, READ, SHARDING
 
 # XLA resolves this prefix through the variable, so the flag, which JAX hashes, is the same for every run.
 OUTPUTS_VARIABLE = "TEST_UNDECLARED_OUTPUTS_DIR"
@@ -48,6 +48,9 @@ class UserFlags:
             flag[1]: (flag[2] or "").strip("\"'") if "=" in flag[0] else "true"
             for flag in _FLAG.finditer(self.text)
         } | dict(options)
+        setting = weakening_setting(self._values, environment)
+        self.weaker_search = setting and f"{setting} makes XLA choose configs without its full search"
+        self.wider_search = widening_flag(self._values)
 
     def find(self, names: tuple[str, ...]) -> str | None:
         """Return one of a flag's `names` under which the user has set it, or None."""
@@ -74,12 +77,6 @@ class UserFlags:
         if path.startswith(f"{OUTPUTS_VARIABLE}/") and OUTPUTS_VARIABLE in environment:
             path = environment[OUTPUTS_VARIABLE] + path.removeprefix(OUTPUTS_VARIABLE)
         return Path(path).absolute()
-
-    @property
-    def weaker_search(self) -> str | None:
-        """The reason why XLA's search is weaker than the default, or None if it is not."""
-        flag = weakening_flag(self._values)
-        return flag and f"{flag} in XLA_FLAGS makes XLA choose configs without its full search"
 
     def kind(self, jax: tuple[int, ...]) -> str:
         """Return the kind of key that this JAX looks up under these flags."""
@@ -159,6 +156,8 @@ def added_flags(
         flags.append(f"--{MODE[0]}={READ}")
     if fail_on_miss and not user.find(FAIL_ON_MISS[:1]):
         flags.append(f"--{FAIL_ON_MISS[0]}=true")
+    if fail_on_miss:
+        flags.append(f"--{SHARDING[0]}=false")
     return " ".join(flags)
 
 

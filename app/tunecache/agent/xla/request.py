@@ -33,6 +33,7 @@ class CompileRequest:
     spec: str
     flags: UserFlags
     weaker_search: str | None
+    wider_search: str | None
 
     @property
     def device_name(self) -> str:
@@ -59,9 +60,10 @@ def parse(request: Mapping[str, Any], config: JobConfig) -> CompileRequest:
         cudnn=device and device.rpartition(" ")[2],
     )
     weaker_search = next(filter(None, (flags.weaker_search for flags in all_flags)), None)
+    wider_search = next(filter(None, (flags.wider_search for flags in all_flags)), None)
     layout = layouts.for_jax(jax if is_known else None)
     return CompileRequest(
-        wanted, layout, request["model"], device, request["spec"], all_flags[-1], weaker_search
+        wanted, layout, request["model"], device, request["spec"], all_flags[-1], weaker_search, wider_search
     )
 
 

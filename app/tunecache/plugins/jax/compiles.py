@@ -32,6 +32,8 @@ from . import ranks
 _GPU_PLATFORMS = ("gpu", "cuda", "rocm")
 _MISS = "No cached config found"
 _UNKNOWN_OPTION = "No such compile option"
+# JAX sets these options itself under `jax_disable_most_optimizations`, so no flag shows them.
+_SET_BY_JAX = ("xla_backend_optimization_level", "xla_llvm_disable_expensive_passes")
 
 _compile = compiler.backend_compile_and_load
 # XLA reads XLA_FLAGS once, at a time that is not known here. Every value that was seen may be in effect.
@@ -135,18 +137,21 @@ def _dump_module(compile_module: Callable[[], Any], options: Any, plan: _Plan) -
 def _begin(backend: Any, options: Any) -> _Plan | None:
     """Have the agent bring the entries up to date. Return None if XLA is to run as without tunecache."""
     spec, model = _describe(backend)
+    debug_options = options.executable_build_options.debug_options
+    in_effect = {name: getattr(debug_options, name, None) for name in _SET_BY_JAX}
+    in_effect.update(options.env_option_overrides)
     request = {
         "spec": spec,
         "model": model,
         "jax": list(jax.__version_info__),
         "packages": _packages(),
         # The flags that `run` has added for programs without a plugin are not the user's.
-        "xla_flags": [text.replace(connection.config().added_xla_flags, "") for text in _xla_flags],
-        "options": {name: str(value) for name, value in options.env_option_overrides},
+        "xla_flags": [text.replace(connection.config().added_xla_flags, "") for text in list(_xla_flags)],
+        "options": {name: str(value) for name, value in in_effect.items() if value is not None},
     }
     if client := ranks.coordinator():
         return _begin_as_rank(client, request)
-    own_directory = getattr(options.executable_build_options.debug_options, xla_options.DIRECTORY[0], "")
+    own_directory = getattr(debug_options, xla_options.DIRECTORY[0], "")
     reply = connection.call("begin_compile", request=request, has_own_directory=bool(own_directory))
     return _Plan(**reply) if reply else None
 
@@ -196,7 +201,7 @@ def _compile_by_plan(compile_module: Callable[[], Any], options: Any, plan: _Pla
 
 
 def _options_of(plan: _Plan | None, users_options: list[tuple[str, Any]]) -> dict[str, str | bool]:
-    values: dict[tuple[str, str], str | bool] = {}
+    values: dict[tuple[str, ...], str | bool] = {}
     if plan:
         values[xla_options.DIRECTORY] = plan.directory
         values[xla_options.MODE] = xla_options.UPDATE if plan.may_write else xla_options.READ
@@ -204,6 +209,7 @@ def _options_of(plan: _Plan | None, users_options: list[tuple[str, Any]]) -> dic
             values[xla_options.DUMP] = plan.dump
     if connection.config().frozen:
         values[xla_options.FAIL_ON_MISS] = True
+        values[xla_options.SHARDING] = False
     users_text = " ".join([*_xla_flags, *dict(users_options)])
     # A new name is set only if the user has set it, which shows that this release knows it.
     return {
@@ -223,7 +229,8 @@ def _is_caused_by(plan: _Plan, ours: dict[str, str | bool], message: str) -> boo
 def _describe(backend: Any) -> tuple[str, str]:
     """Return the GPU's spec and the name of its model. Without a spec, the agent fetches every device."""
     if backend not in _descriptions:
-        devices = backend.devices()
+        # Other ranks may have another model, and XLA tunes on this process's own GPU.
+        devices = backend.local_devices() or backend.devices()
         spec = getattr(xla_client.get_topology_for_devices(devices), "target_config", "")
         _descriptions[backend] = spec, devices[0].device_kind
     return _descriptions[backend]

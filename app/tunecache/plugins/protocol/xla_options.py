@@ -9,6 +9,9 @@ LOAD = ("xla_gpu_load_autotune_results_from", "xla_load_autotune_cache_from")
 DUMP = ("xla_gpu_dump_autotune_results_to", "xla_dump_autotune_cache_to")
 MODE = ("xla_gpu_experimental_autotune_cache_mode", "xla_autotune_cache_mode")
 FAIL_ON_MISS = ("xla_gpu_require_complete_aot_autotune_results", "xla_fail_on_autotune_cache_miss")
+# Where a miss is an error, this is turned off. Otherwise the rank that is to tune the kernel fails alone, and
+# the others wait a day for its result.
+SHARDING = ("xla_gpu_shard_autotuning",)
 
 READ = "AUTOTUNE_CACHE_MODE_READ"
 UPDATE = "AUTOTUNE_CACHE_MODE_UPDATE"
