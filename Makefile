@@ -11,12 +11,12 @@ serve: .venv/.installed
 
 test: .venv/.installed-dev
 	scripts/install-test-servers
-	$(PYTEST) --ignore tests/integration/cluster $(ARGS)
+	$(PYTEST) $(ARGS)
 
-# These tests start several replicas, and break them or their stores.
+# These tests start several replicas, break them or their stores, or give them a heavy load.
 test-cluster: .venv/.installed-dev
 	scripts/install-test-servers
-	$(PYTEST) tests/integration/cluster $(ARGS)
+	$(PYTEST) -m cluster $(ARGS)
 
 # These tests need no server or system package.
 test-unit: .venv/.installed-dev

@@ -16,7 +16,13 @@ settings.load_profile("seeded")
 
 def pytest_sessionstart():
     # Where PYTHONDONTWRITEBYTECODE is set, every command that a test starts would compile the source again.
-    compileall.compile_dir(ROOT / "app", quiet=1)
+    for folder in ("app", "migrations"):
+        compileall.compile_dir(ROOT / folder, quiet=1)
+
+
+def pytest_itemcollected(item):
+    if item.path.is_relative_to(ROOT / "tests/integration/cluster"):
+        item.add_marker("cluster")
 
 
 @pytest.fixture(scope="session")

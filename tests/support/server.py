@@ -9,12 +9,13 @@ import uuid
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support import forks
 from tests.support.processes import Process
 
 # Set TEST_COMMAND to the path of an installed `tunecache` to test that one instead.
-COMMAND = (
-    (os.environ["TEST_COMMAND"],) if "TEST_COMMAND" in os.environ else (sys.executable, "-m", "tunecache")
-)
+_MODULE = (sys.executable, "-m", "tunecache")
+COMMAND = (os.environ["TEST_COMMAND"],) if "TEST_COMMAND" in os.environ else _MODULE
+_NEED_A_NEW_PROCESS = {"run", "doctor", "serve", "demo"}
 
 
 def environment(**settings):
@@ -28,15 +29,13 @@ def environment(**settings):
 
 def run(*arguments, command=COMMAND, cwd=None, input="", status=0, **settings):
     """Run a tunecache command, and check its exit status and that it printed no traceback."""
-    done = subprocess.run(
-        [*command, *map(str, arguments)],
-        cwd=cwd,
-        env=environment(**settings),
-        input=input,
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
+    arguments = [*map(str, arguments)]
+    options = {"cwd": cwd, "env": environment(**settings), "timeout": 300}
+    is_in_a_test = "PYTEST_CURRENT_TEST" in os.environ  # The benchmarks measure whole processes.
+    if is_in_a_test and command == _MODULE and not input and _NEED_A_NEW_PROCESS.isdisjoint(arguments):
+        done = forks.run(arguments, **options)
+    else:
+        done = subprocess.run([*command, *arguments], input=input, capture_output=True, text=True, **options)
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
