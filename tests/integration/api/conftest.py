@@ -6,7 +6,8 @@ from tests.support.stack import running_stack
 
 
 @pytest.fixture(
-    scope="session", params=["sqlite", "postgres", pytest.param("nginx", marks=[pytest.mark.cluster, needs("pgbouncer")])]
+    scope="session",
+    params=["sqlite", "postgres", pytest.param("nginx", marks=[pytest.mark.cluster, needs("pgbouncer")])],
 )
 def server(request):
     """The contract also holds through a proxy, with successive calls on different replicas."""

@@ -34,7 +34,11 @@ def test_flags_at_their_defaults_make_the_search_neither_weaker_nor_wider():
 
 @pytest.mark.parametrize(
     "flag",
-    ["--xla_gpu_exhaustive_tiling_search", "--xla_gpu_autotune_max_solutions=0", "--xla_gpu_cudnn_gemm_max_plans=9"],
+    [
+        "--xla_gpu_exhaustive_tiling_search",
+        "--xla_gpu_autotune_max_solutions=0",
+        "--xla_gpu_cudnn_gemm_max_plans=9",
+    ],
 )
 def test_wider_search_is_not_weaker(flag):
     flags = UserFlags({"XLA_FLAGS": flag})
