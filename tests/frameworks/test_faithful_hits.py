@@ -155,7 +155,9 @@ def test_helion_weaker_search_has_its_own_entry_and_the_default_keeps_its_key(ns
 def test_frozen_names_each_kernel_that_bypassed_its_plugin(
     gpu_machine, program, arguments, variables, kernels
 ):
-    completed = gpu_machine("only", program).run(*arguments, fastest=512, options=["--frozen"], **variables)
+    completed = gpu_machine("only", program).run(
+        *arguments, fastest=512, options=["--frozen"], status=125, **variables
+    )
     *bypassed, no_evidence, _unshared_seconds, _summary = completed.messages
     assert "--frozen has no evidence that the command consulted the cache" in no_evidence
     assert bypassed == [

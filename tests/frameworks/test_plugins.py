@@ -224,7 +224,9 @@ def test_triton_kernel_that_cannot_be_cached_runs_and_stores_nothing(ns, gpu_mac
         ["0 reused, 0 tuned"],
     )
     assert completed.messages[0].endswith("went to tuning that cannot be shared, most of all to double.")
-    frozen = gpu_machine("only", "triton").run("tuple-in-config", fastest=1024, options=["--frozen"])
+    frozen = gpu_machine("only", "triton").run(
+        "tuple-in-config", fastest=1024, options=["--frozen"], status=125
+    )
     assert frozen.messages[0] == "warning: double cannot be shared, so it is tuned in spite of --frozen."
     assert ns.get("entries")["entries"] == []
 

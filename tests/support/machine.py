@@ -65,6 +65,10 @@ class Machine:
         for package in (f"jaxlib-{release}", "nvidia_cudnn_cu13-9.10.0") if release else ():
             (self.packages / f"{package}.dist-info").mkdir(parents=True, exist_ok=True)
 
+    def install_package(self, name, code=""):
+        (self.packages / name).mkdir(parents=True, exist_ok=True)
+        (self.packages / name / "__init__.py").write_text(code)
+
     def start_python_with(self, code):
         """Run `code` at the start of every Python on this machine, that of `tunecache` included."""
         (self.packages / "sitecustomize.py").write_text(code)

@@ -80,7 +80,7 @@ def test_frozen_job_compiles_from_what_a_running_job_has_tuned_until_a_bump(ns, 
         assert compile_frozen(0) == ({"hits": 2, "failed": 0}, "2 reused, 0 tuned")
         ns.post("bump")
         # Without the plugin, `run` learns of a miss only from the script's status.
-        assert compile_frozen(125 if plugins == "all" else 0)[0] == {"hits": 0, "failed": 2}
+        assert compile_frozen(125)[0] == {"hits": 0, "failed": 2}
         assert running.finish() == ["0 reused, 2 tuned and shared"]
 
 
@@ -187,6 +187,12 @@ def test_frozen_compile_is_not_sharded_so_that_a_miss_fails_every_rank(machines,
         job.do(assign_flags("--xla_gpu_shard_autotuning=true"))
         assert job.do("compile 1")["failed"] == 1
         assert job.do("options")["xla_gpu_shard_autotuning"] is False
+
+
+def test_frozen_job_has_no_compilation_cache_although_it_has_lost_the_variable(machines):
+    command = ["env", "-u", "JAX_ENABLE_COMPILATION_CACHE", python_with(NEWEST), "-c"]
+    code = "import jax; print(jax.config.jax_enable_compilation_cache)"
+    assert machines[0].run("--frozen", *command, code).stdout == "False\n"
 
 
 def test_rank_names_its_own_gpu_and_not_that_of_the_first_rank(machines):

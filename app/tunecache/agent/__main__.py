@@ -16,7 +16,8 @@ from tunecache.agent.agent import Agent
 from tunecache.agent.command import Command
 from tunecache.agent.messages import describe
 from tunecache.plugins.protocol import transport
-from tunecache.plugins.protocol.job_config import AGENT_VARIABLE, JobConfig
+from tunecache.plugins.protocol.job_config import JobConfig
+from tunecache.plugins.protocol.variables import AGENT_VARIABLE
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Builds an agent's parts, starts its threads, and finishes the job."""
 
+import fcntl
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -8,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tunecache.agent import calls, housekeeping, threads
+from tunecache.agent import calls, descendants, housekeeping, threads
 from tunecache.agent.command import JAX, Command
 from tunecache.agent.job import Job, with_settings
 from tunecache.agent.listener import Listener
@@ -17,7 +18,7 @@ from tunecache.agent.local.state import LocalState
 from tunecache.agent.messages import Messages, describe
 from tunecache.agent.parts import Parts
 from tunecache.agent.remote import Remote
-from tunecache.agent.report import advice, outcome
+from tunecache.agent.report import advice, evidence, outcome
 from tunecache.agent.report.outcome import Outcome
 from tunecache.agent.report.sender import Sender
 from tunecache.agent.results import PluginResults
@@ -28,6 +29,7 @@ from tunecache.agent.xla.flags import UserFlags
 from tunecache.client.mirror.feed import Entry
 from tunecache.core.errors import CACHE_FAILURE, TunecacheError
 from tunecache.plugins.protocol.job_config import JobConfig
+from tunecache.plugins.protocol.own_socket import FIRST_DESCRIPTOR
 
 _TICK_SECONDS = 0.5
 
@@ -75,6 +77,9 @@ class Agent:
         self._directory = CommandDirectory(parts, flags) if has_directory else None
         if self._directory:
             self._compiles.add_command_workspace(self._directory.workspace, entries)
+        if not command.is_running:
+            is_empty = bool(self._directory and not self._directory.workspace.given)
+            advice.check_setup(parts, has_empty_directory=is_empty)
         self._wake = threading.Event()
         self._ending = threading.Event()
         self._listener = Listener(
@@ -86,10 +91,7 @@ class Agent:
         """Start to serve, and return the variables to set for the command."""
         parts, directory = self._parts, self._directory
         config, command = parts.job.config, parts.job.command
-        # A script may append to XLA_FLAGS without checking that it is set.
-        variables = {"XLA_FLAGS": os.environ.get("XLA_FLAGS", "")}
-        if not command.is_running:
-            advice.check_setup(parts, has_empty_directory=bool(directory and not directory.workspace.given))
+        variables: dict[str, str] = {}
         if directory:
             variables |= directory.variables
             replaced = {
@@ -98,14 +100,18 @@ class Agent:
             config = replace(config, added_xla_flags=directory.added_flags, replaced_variables=replaced)
         elif JAX in command.frameworks and config.snapshot is None and config.locked is None:
             threads.start(self._compiles.prepare_first_compile)
-        if config.frozen or config.write_lock:
+        if config.check_option:
             variables[JAX_CACHE_VARIABLE] = "false"  # A cached executable would hide its lookups.
-        if parts.local.folder:
-            # The command inherits the lock, in case this process is killed first.
-            os.set_inheritable(parts.local.folder.lock, True)
+        if parts.local.folder and not command.is_running:
+            # The command inherits this copy of the lock, in case this process is killed first.
+            fcntl.fcntl(parts.local.folder.lock, fcntl.F_DUPFD, FIRST_DESCRIPTOR)
 
         parts.messages.has_command_started = True
         threads.start(partial(self._repeat, self._share, self._wake))
+        if config.strict:
+            descendants.adopt_orphans()
+        if not command.is_running:
+            threads.start(self._watch_descendants)
         if not config.offline:
             # A download or a large upload must not let the claims lapse.
             threads.start(partial(self._repeat, self._results.claims.renew_leases, threading.Event()))
@@ -132,7 +138,7 @@ class Agent:
         if status is None:
             self._warn_host(has_tuned=counts["tuned"] > 0)
         else:
-            status = self._judge(status, expects_dump=expects_dump, has_tuned=counts["tuned"] > 0)
+            status = self._judge(status, tuned=counts["tuned"], shared=counts["shared"])
         missed = [use for use in uses if config.frozen and use.outcome != "hit"]
         job_url = self._sender.finish(None if status is None else outcome.exit_status(status))
         parts.local.close()
@@ -166,6 +172,10 @@ class Agent:
         self._results.queue_pending(only_settled=True)
         if not self._ending.is_set():
             self._parts.uploader.send()
+
+    def _watch_descendants(self) -> None:
+        with self._reporting_errors():
+            evidence.watch(self._parts, self._directory, self._ending)
 
     def _keep_house(self) -> None:
         with self._reporting_errors():
@@ -209,12 +219,14 @@ class Agent:
         for wanted in outdated:
             parts.feeds.follow(wanted)
 
-    def _judge(self, status: int, *, expects_dump: bool, has_tuned: bool) -> int:
+    def _judge(self, status: int, *, tuned: float, shared: float) -> int:
         """Apply the rules of --frozen, --strict and --write-lock, and return the status of the run."""
         parts, config = self._parts, self._parts.job.config
-        failed = advice.check_output(parts, expects_dump=expects_dump, command_succeeded=status == 0)
+        failed = advice.check_output(parts)
+        failed |= evidence.check(parts, self._directory, command_succeeded=status == 0 and not failed)
         failed |= config.strict and (parts.messages.has_failure or parts.uploader.has_problem)
-        failed |= config.frozen and has_tuned
+        failed |= config.frozen and tuned > 0
+        failed |= config.warm and config.strict and shared < tuned
         if (failed and status == 0) or (parts.usage.refused_kernels and status > 0):
             status = CACHE_FAILURE
         if config.write_lock and status != 0:

@@ -18,19 +18,35 @@ class Process:
     """One connected process."""
 
     def __init__(
-        self, parts: Parts, results: PluginResults, compiles: Compiles, wake: threading.Event
+        self,
+        parts: Parts,
+        results: PluginResults,
+        compiles: Compiles,
+        wake: threading.Event,
+        process_id: int | None,
     ) -> None:
         """Setting `wake` makes the agent look for new results now."""
         self._parts = parts
         self._results = results
         self._compiles = compiles
         self._wake = wake
+        self._id = process_id
 
     def status(self) -> Message:
         return {"available": self._results.is_available, "epoch": self._parts.remote.epoch}
 
+    def importing(self) -> None:
+        """The import hook calls this before it loads a framework."""
+        self._parts.descendants.record_hook(self._id)
+
     def installed(self, plugin: str) -> None:
         self._parts.usage.plugins.add(plugin)
+
+    def failed_to_install(self, plugin: str) -> None:
+        self._parts.usage.failed_plugins.add(plugin)
+
+    def turned_off(self, plugin: str) -> None:
+        self._parts.usage.turned_off_plugins.add(plugin)
 
     def warn(self, message: str) -> None:
         self._parts.messages.warn(message)

@@ -1,11 +1,11 @@
 """Serves the agent's calls on a Unix socket that only this user can use."""
 
 import json
+import os
 import secrets
-import shutil
+import selectors
 import socket
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -19,64 +19,66 @@ from tunecache.plugins.protocol import transport
 
 
 class Listener:
-    """The socket, with a thread for each connected process."""
+    """The sockets, with a thread for each connected process."""
 
-    def __init__(self, new_process: Callable[[], calls.Process], parts: Parts) -> None:
+    def __init__(self, new_process: Callable[[int | None], calls.Process], parts: Parts) -> None:
+        """`new_process` takes the id of a process that has connected, where that is known."""
         self._new_process = new_process
         self._messages = parts.messages
         self._progress = parts.local.progress
-        if sys.platform == "linux":
-            # This needs no disk, leaves nothing behind after a kill, and cannot be removed by a cleaner.
-            self.address = f"@tunecache-{secrets.token_hex(16)}"
-        else:
-            self.address = f"{tempfile.mkdtemp(prefix='tunecache-', dir='/tmp')}/agent"
-        self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.bind(transport.socket_address(self.address))
-        self._socket.listen(socket.SOMAXCONN)
+        # In TUNECACHE_DIR, a killed job's socket would break copying. Sandboxes often replace /tmp.
+        folder = "/var/tmp" if os.access("/var/tmp", os.W_OK) else "/tmp"
+        self.address = f"{folder}/tunecache-{secrets.token_hex(16)}.sock"
+        self._sockets = _listen(self.address)
         self._connections: dict[socket.socket, threading.Thread] = {}
         self._busy_since: dict[socket.socket, float] = {}
         self._busy_lock = threading.Lock()
         self._is_closed = False
+        self._wake_up, self._woken = socket.socketpair()
         self._acceptor = threads.start(self._accept)
         threads.start(self._send_heartbeats)
 
     def close(self) -> None:
         """Stop, once everything that the processes have already sent has been handled."""
         self._is_closed = True
-        with suppress(OSError), socket.socket(socket.AF_UNIX) as wake_up:
-            wake_up.connect(transport.socket_address(self.address))
+        with self._wake_up, self._woken:
+            self._wake_up.send(b" ")
             self._acceptor.join()
-        self._socket.close()
+        for listening in self._sockets:
+            listening.close()
         for connection, thread in list(self._connections.items()):
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
             thread.join()
-        if not self.address.startswith("@"):
-            shutil.rmtree(Path(self.address).parent, ignore_errors=True)
+        with suppress(OSError):
+            Path(self.address).unlink()
 
     def _accept(self) -> None:
-        while True:
-            self._socket.setblocking(not self._is_closed)
-            try:
-                connection, _ = self._socket.accept()
-            except OSError:
-                if self._is_closed:
-                    return
-                time.sleep(transport.HEARTBEAT_SECONDS)  # The process may have run out of descriptors.
-                continue
-            connection.setblocking(True)
-            self._connections = {
-                known: thread for known, thread in self._connections.items() if thread.is_alive()
-            }
-            try:
-                if not transport.is_same_user(connection):
-                    raise PermissionError
-                self._connections[connection] = threads.start(partial(self._serve, connection))
-            except (OSError, RuntimeError):
-                connection.close()
+        with selectors.PollSelector() as selector:
+            for watched in (*self._sockets, self._woken):
+                selector.register(watched, selectors.EVENT_READ)
+            while ready := set(self._sockets) & {key.fileobj for key, _ in selector.select()}:
+                try:
+                    for listening in ready:
+                        self._add(listening.accept()[0])
+                except OSError:
+                    if self._is_closed:
+                        return
+                    time.sleep(transport.HEARTBEAT_SECONDS)  # The process may have run out of descriptors.
 
-    def _serve(self, connection: socket.socket) -> None:
-        process = self._new_process()
+    def _add(self, connection: socket.socket) -> None:
+        connection.setblocking(True)
+        self._connections = {
+            known: thread for known, thread in self._connections.items() if thread.is_alive()
+        }
+        try:
+            serve = partial(self._serve, connection, transport.peer(connection))
+            self._connections[connection] = threads.start(serve)
+        except (OSError, RuntimeError):
+            connection.close()
+
+    def _serve(self, connection: socket.socket, process_id: int | None) -> None:
+        process = self._new_process(process_id)
         with suppress(OSError, ValueError), connection, connection.makefile("rb") as lines:
             for line in lines:
                 if line == transport.GAVE_UP:
@@ -102,3 +104,24 @@ class Listener:
                     with suppress(OSError):
                         # A paused process reads nothing, and must not hold up the others.
                         connection.send(b" ", socket.MSG_DONTWAIT | transport.NO_SIGPIPE)
+
+
+def _listen(path: str) -> list[socket.socket]:
+    """Listen on a file, and on Linux also under an abstract name."""
+    sockets = []
+    if sys.platform == "linux":
+        sockets.append(socket.socket(socket.AF_UNIX))
+        sockets[0].bind(transport.abstract_address(path))
+    on_disk = socket.socket(socket.AF_UNIX)
+    try:
+        on_disk.bind(path)
+        Path(path).chmod(0o600)
+        sockets.append(on_disk)
+    except OSError:  # The disk may be full or read-only.
+        on_disk.close()
+        if not sockets:
+            raise
+    for listening in sockets:
+        listening.setblocking(False)
+        listening.listen(socket.SOMAXCONN)
+    return sockets

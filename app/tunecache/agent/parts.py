@@ -1,7 +1,8 @@
 """The parts of an agent that both XLA's side and the other frameworks' side use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from tunecache.agent.descendants import Descendants
 from tunecache.agent.job import Job, StartEpochs
 from tunecache.agent.local.feeds import Feeds
 from tunecache.agent.local.state import LocalState
@@ -25,8 +26,9 @@ class Parts:
     epochs: StartEpochs
     uploader: Uploader
     unshared: Unshared
-    usage: Usage
-    xla_activity: XlaActivity
+    usage: Usage = field(default_factory=Usage)
+    xla_activity: XlaActivity = field(default_factory=XlaActivity)
+    descendants: Descendants = field(default_factory=Descendants)
 
     @classmethod
     def around(cls, job: Job, messages: Messages, local: LocalState, remote: Remote, feeds: Feeds) -> "Parts":
@@ -34,4 +36,4 @@ class Parts:
         epochs = StartEpochs(remote)
         uploader = Uploader(job, local, remote, epochs, messages)
         unshared = Unshared(job, local.database, remote, epochs, messages)
-        return cls(job, messages, local, remote, feeds, epochs, uploader, unshared, Usage(), XlaActivity())
+        return cls(job, messages, local, remote, feeds, epochs, uploader, unshared)

@@ -137,7 +137,7 @@ def test_xla_is_not_asked_to_write_to_a_full_disk(machine):
 
 def test_python_that_imports_no_framework_fills_the_copy_for_offline_use(ns, machine):
     ns.write(entry("a"))
-    (machine.packages / "jax").mkdir()
-    assert machine.run(sys.executable, "-c", "import os; print(os.environ['XLA_FLAGS'])").stdout == "\n"
+    machine.install_package("jax")
+    assert machine.run(sys.executable, "-c", "import os; print(os.getenv('XLA_FLAGS'))").stdout == "None\n"
     completed = machine.run("--offline", *through_shell(*pretend_xla(CLASSIC, "--no-directory")))
     assert len(completed.found) == 1

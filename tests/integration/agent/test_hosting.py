@@ -163,7 +163,7 @@ def test_results_of_a_process_without_run_wait_on_disk_for_a_later_one(ns, gatew
 def test_another_user_gets_no_answer_from_the_socket(machine):
     ask = (
         "import os, socket, sys; os.setuid(int(sys.argv[2])); agent = socket.socket(socket.AF_UNIX)\n"
-        "agent.connect('\\0' + sys.argv[1][1:])\n"
+        "agent.connect('\\0' + sys.argv[1])\n"
         'try: agent.send(b\'{"method": "status", "arguments": {}}\\n\'); '
         "print(agent.recv(99).decode().strip())\n"
         "except ConnectionError: print()"

@@ -83,7 +83,6 @@ def test_run_turns_all_on_unless_told_otherwise(machine):
 
 
 def test_user_is_told_where_the_plugins_are_off(machine):
-    assert "checks only XLA's" in machine.run("--offline", "--frozen", sys.executable, "-c", "").warnings[0]
     examined = machine.run("--", sys.executable, subcommand="doctor", env={"TUNECACHE_PLUGINS": "none"})
     assert "TUNECACHE_PLUGINS is 'none'" in examined.stdout
 
@@ -107,6 +106,11 @@ def test_plugin_of_an_unknown_release_warns_once_for_all_processes(machine):
         "7\n7\n",
         [True],
     )
+
+
+def test_framework_is_imported_although_the_plugins_cannot_be(machine):
+    code = "import sys; sys.modules['logging'] = None; import triton; print(triton.value)"
+    assert machine.run(sys.executable, "-c", code).stdout == "7\n"
 
 
 def test_plugins_import_only_the_standard_library_and_have_the_syntax_of_python_3_10():

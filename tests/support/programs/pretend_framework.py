@@ -104,6 +104,10 @@ def run_step(step):
             digest = importlib.import_module("tunecache").Key("my GPU", kernel, "2.13.0", "inductor").digest
             command = ["invalidate", f"--digest={digest}", "--yes"]
             subprocess.run([sys.executable, "-m", "tunecache", *command], check=True, capture_output=True)
+        case ["unshared", kernel]:
+            reports.report_unshared(kernel, 1.0)
+        case ["discard", kernel]:
+            reports.discard(key(kernel), kernel, "a bad GPU has timed it")
         case ["wait"]:
             print("waiting", flush=True)
             input()

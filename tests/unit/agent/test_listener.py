@@ -29,9 +29,9 @@ def test_process_goes_on_without_a_call_that_hangs(new_job, monkeypatch, makes_p
             pass
 
     with (
-        closing(Listener(SlowProcess, parts)) as listener,
+        closing(Listener(lambda _: SlowProcess(), parts)) as listener,
         closing(transport.Channel(listener.address)) as channel,
     ):
-        reply = channel.exchange({"method": "status", "arguments": {}})
+        reply = channel.exchange(transport.encode({"method": "status", "arguments": {}}))
         is_over.set()
     assert reply == ({"available": True} if makes_progress else None)

@@ -4,7 +4,7 @@ from tunecache.plugins.protocol.job_config import JobConfig, from_variables
 
 
 def test_config_survives_the_environment():
-    config = JobConfig(url="http://host", frozen=True, address="@agent", devices=["gpu"])
+    config = JobConfig(url="http://host", frozen=True, address="/agent.sock", devices=["gpu"])
     assert from_variables(config.to_variables()) == config
 
 

@@ -1,4 +1,4 @@
-"""Tells the user of `run` when a job works outside the cache, or when --frozen cannot see what it did."""
+"""Tells the user of `run` when a job works outside the cache."""
 
 from tunecache.agent.command import JAX, Command
 from tunecache.agent.job import is_multi_process
@@ -8,14 +8,6 @@ from tunecache.agent.xla.flags import UserFlags
 from tunecache.core.errors import InvalidInputError
 from tunecache.plugins.protocol.job_config import JobConfig
 
-_NO_EVIDENCE_FROM_XLA = (
-    "warning: {option} has no evidence that XLA consulted the cache, since XLA wrote no dump. "
-    "The command may have compiled nothing on a GPU, or replaced XLA_FLAGS instead of adding to it."
-)
-_NO_EVIDENCE_FROM_PLUGINS = (
-    "warning: {option} has no evidence that the command consulted the cache, "
-    "since neither XLA nor a plugin reported a lookup."
-)
 _NOT_SERVED = "This release of XLA is not served by this tunecache, which may need an upgrade"
 
 
@@ -45,7 +37,6 @@ def check_setup(parts: Parts, *, has_empty_directory: bool) -> None:
                 "--warm needs a token that may write, and this one may only read.",
                 "Nothing that the command tunes is stored.",
             )
-    _check_plugins(parts)
     if has_empty_directory and not (parts.messages.has_failure or command.lacks_jax(config) or config.locked):
         no_entries = f"there are no entries for XLA from namespace {config.namespace}"
         if config.devices:
@@ -62,23 +53,7 @@ def check_setup(parts: Parts, *, has_empty_directory: bool) -> None:
         )
 
 
-def _check_plugins(parts: Parts) -> None:
-    config, command, note = parts.job.config, parts.job.command, parts.messages.note
-    # Without its plugin, JAX is checked through XLA_FLAGS.
-    installed = [plugin for plugin in command.frameworks if plugin != JAX]
-    off = [plugin for plugin in installed if plugin not in command.enabled_plugins]
-    if config.write_lock and off:
-        note(f"warning: these plugins are off, so their kernels are not locked: {', '.join(off)}.")
-    if not (config.frozen and off):
-        return
-    option = config.frozen_option
-    if off == installed:
-        note(f"warning: the plugins are off, so {option} checks only XLA's kernels.")
-    else:
-        note(f"warning: these plugins are off, so {option} does not check their kernels: {', '.join(off)}.")
-
-
-def check_output(parts: Parts, *, expects_dump: bool, command_succeeded: bool) -> bool:
+def check_output(parts: Parts) -> bool:
     """Report what the job did outside the cache, and return whether that fails the run."""
     config, xla, usage, note = parts.job.config, parts.xla_activity, parts.usage, parts.messages.note
     frozen_misses = usage.refused_kernels + xla.failed_compiles * config.frozen
@@ -93,7 +68,7 @@ def check_output(parts: Parts, *, expects_dump: bool, command_succeeded: bool) -
             f"left out {len(xla.invalid_files):,} of the files that XLA wrote, such as "
             f"{min(xla.invalid_files)}, since they cannot be read as valid results."
         )
-        failed |= config.frozen
+        failed |= config.check_option is not None
     if problem := why_xla_is_not_served(parts):
         note(f"{'error' if config.strict else 'warning'}: {problem}")
         failed |= config.strict
@@ -102,11 +77,6 @@ def check_output(parts: Parts, *, expects_dump: bool, command_succeeded: bool) -
         failed = True
     if xla.has_tuned and parts.job.origin.toolchain is None and JAX not in usage.plugins:
         note("found no JAX in the command's environment. If it uses one, name it with --toolchain.")
-    if config.frozen and command_succeeded and not (failed or xla.used_workspaces):
-        if expects_dump and (parts.job.origin.toolchain is not None or not usage.uses()):
-            note(_NO_EVIDENCE_FROM_XLA.format(option=config.frozen_option))
-        elif not usage.uses():
-            note(_NO_EVIDENCE_FROM_PLUGINS.format(option=config.frozen_option))
     return failed
 
 

@@ -50,7 +50,10 @@ class Usage:
         self.unnamed_misses = 0  # Frozen compiles have failed for kernels that are not known.
         self.refused_kernels = 0  # Under --frozen, the plugins raised an error in place of tuning these.
         self.unshared_seconds: defaultdict[str, float] = defaultdict(float)
-        self.plugins: set[str] = set()  # These have been installed in one of the job's processes.
+        # A plugin is in one of these sets once a process has imported its framework.
+        self.plugins: set[str] = set()
+        self.failed_plugins: set[str] = set()
+        self.turned_off_plugins: set[str] = set()
 
     def __contains__(self, digest: str) -> bool:
         return (digest, True) in self._uses or self.has_missed(digest)

@@ -73,7 +73,7 @@ class CommandDirectory:
 
         # The JAX plugin needs none of these, and undoes them.
         self.jax_variables = {flags.JAX_XLA_CACHES: flags.jax_xla_caches(user)}
-        if not (config.frozen or config.write_lock) and self._must_turn_jax_cache_off(path):
+        if config.check_option is None and self._must_turn_jax_cache_off(path):
             self.jax_variables[JAX_CACHE_VARIABLE] = "false"
         self.variables |= self.jax_variables | {"XLA_FLAGS": f"{user.text} {self.added_flags}".lstrip()}
 

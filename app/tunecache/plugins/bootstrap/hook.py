@@ -11,6 +11,7 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from ..protocol import variables
 from .frameworks import FRAMEWORKS, PLUGINS, PLUGINS_VARIABLE, Framework, PluginSelection
 
 
@@ -21,16 +22,11 @@ def watch() -> None:
     selection = PluginSelection(os.environ)
     if unknown := selection.unknown_words:
         _warn(f"{PLUGINS_VARIABLE} has {unknown[0]!r}, but takes all, none, or any of {', '.join(PLUGINS)}.")
-    awaited = {
-        module: framework
-        for framework in FRAMEWORKS
-        if framework.plugin in selection.plugins
-        for module in framework.modules
-    }
-    if awaited:
-        sys.meta_path.insert(0, _ImportHook(awaited))
-    for module in [module for module in awaited if module in sys.modules]:
-        _install(awaited.pop(module), module)
+    # An agent must also learn of a framework whose plugin is turned off.
+    if selection.plugins or variables.AGENT_VARIABLE in os.environ:
+        hook = _ImportHook(selection.plugins)
+        sys.meta_path.insert(0, hook)
+        hook.catch_up()
 
 
 def enable(settings: dict[str, object], token: str | None) -> None:
@@ -53,8 +49,17 @@ class _ImportHook:
 
     tunecache_package = __name__.rsplit(".", 2)[0]
 
-    def __init__(self, awaited: dict[str, Framework]) -> None:
-        self._awaited = awaited
+    def __init__(self, plugins: list[str]) -> None:
+        self._plugins = plugins
+        self._awaited = {
+            name: framework for framework in FRAMEWORKS for name in (framework.package, *framework.modules)
+        }
+
+    def catch_up(self) -> None:
+        """Handle the frameworks that have been imported already."""
+        for name in [name for name in self._awaited if sys.modules.get(name)]:
+            _notify("importing")
+            self._install(name)
 
     def find_spec(self, name: str, path: object, target: ModuleType | None = None) -> ModuleSpec | None:
         """Return the spec that the other finders return, with a loader that also installs the plugin."""
@@ -71,30 +76,55 @@ class _ImportHook:
         load = spec.loader.exec_module
 
         def load_and_install(module: ModuleType) -> None:
+            is_awaited = getattr(module, "__name__", None) == name  # A loader may serve many modules.
+            if is_awaited:
+                # The agent takes a framework's library that it has not been told of for a lack of plugins.
+                _notify("importing")
             load(module)
-            if module.__name__ == name and name in self._awaited:
-                _install(self._awaited.pop(name), name)
+            if is_awaited:
+                self._install(name)
 
         try:
             spec.loader.exec_module = load_and_install  # type: ignore[method-assign]
-        except AttributeError:
-            _warn(f"the {framework.plugin} plugin is off, since {name} has a loader that cannot be hooked.")
+        except (AttributeError, TypeError):
+            _report_failure(framework, f"{name} has a loader that cannot be hooked")
         return spec
 
+    def _install(self, name: str) -> None:
+        framework = self._awaited.pop(name, None)
+        if framework is None or name not in framework.modules:
+            return
+        if framework.plugin not in self._plugins:
+            _notify("turned_off", plugin=framework.plugin)
+            return
+        try:
+            import_module(f"..{framework.modules[name]}", __package__).install()
+        except Exception as error:
+            if interruptions := _load("protocol.interruptions"):
+                interruptions.reraise_if_from_signal_handler(error)
+            _report_failure(framework, f"this release lacks a hook that it needs ({error!r})")
+        else:
+            _notify("installed", plugin=framework.plugin)
 
-def _install(framework: Framework, module: str) -> None:
-    try:
-        import_module(f"..{framework.modules[module]}", __package__).install()
-    except Exception as error:
-        plugin = framework.plugin
-        _warn(f"the {plugin} plugin is off, since this release lacks a hook that it needs ({error!r}).")
-        return
-    from ..common import connection
 
-    connection.notify("installed", plugin=framework.plugin)
+def _report_failure(framework: Framework, reason: str) -> None:
+    _warn(f"the {framework.plugin} plugin is off, since {reason}.")
+    _notify("failed_to_install", plugin=framework.plugin)
+
+
+def _notify(method: str, **arguments: str) -> None:
+    if connection := _load("common.connection"):
+        connection.notify(method, **arguments)
 
 
 def _warn(message: str) -> None:
-    from ..common.reports import warn
+    if reports := _load("common.reports"):
+        reports.warn(message)
 
-    warn(message)
+
+def _load(name: str) -> ModuleType | None:
+    """Import a module of the plugins. That fails if the program has replaced a standard one that it needs."""
+    try:
+        return import_module(f"..{name}", __package__)
+    except Exception:
+        return None

@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, wraps
 from typing import Any
 
+from ..protocol.interruptions import reraise_if_from_signal_handler
 from . import connection
 from .connection import PluginError
 from .keys import Key
@@ -23,8 +24,8 @@ def warn(message: str) -> None:
 
 @cache
 def warn_or_fail_if_frozen(message: str) -> None:
-    """Report a kernel that should have been a cache hit, and has no result that the agent could count."""
-    if not connection.notify("fail" if connection.config().frozen else "warn", message=message):
+    """Report a kernel that has no result in the cache. This fails any run that vouches for its kernels."""
+    if not connection.notify("fail" if connection.config().check_option else "warn", message=message):
         connection.log(message)
 
 
@@ -54,7 +55,10 @@ def catch_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        cause = str(error) if isinstance(error, PluginError) else f"{error!r}."
+        reraise_if_from_signal_handler(error)
+        cause = f"{type(error).__name__}."
+        with suppress(Exception):  # A framework's error may fail to print.
+            cause = str(error) if isinstance(error, PluginError) else f"{error!r}."
         warn_or_fail_if_frozen(f"a kernel is tuned without the cache: {cause}")
 
 

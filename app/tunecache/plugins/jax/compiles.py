@@ -64,6 +64,8 @@ def install() -> None:
     compiler.backend_compile_and_load = _compile_with_cache
     if not any(name in sys.modules or find_spec(name) for name in OTHER_XLA_PACKAGES):
         _restore_environment()
+    if connection.config().check_option:  # The program may have lost the variable by which `run` does this.
+        jax.config.update("jax_enable_compilation_cache", False)
     _xla_flags[os.environ.get("XLA_FLAGS", "")] = None
 
 

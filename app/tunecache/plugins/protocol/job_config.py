@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 
-AGENT_VARIABLE = "TUNECACHE_AGENT"
+from .variables import AGENT_VARIABLE
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +27,7 @@ class JobConfig:
     write_lock: str | None = None
 
     # The job's first agent fills in the rest. If it dies, the agent that replaces it goes on from here.
-    address: str | None = None  # This is the agent's socket.
+    address: str | None = None  # This is the path of the agent's socket.
     reachable: bool = True
     epoch: str | None = None  # The epoch in which the job began or, if not `reachable`, the last one seen.
     started_at: float | None = None
@@ -41,6 +41,15 @@ class JobConfig:
     def frozen_option(self) -> str:
         """The option that has made the job frozen, for messages."""
         return "--frozen" if self.locked is None else "--locked"
+
+    @property
+    def check_option(self) -> str | None:
+        """The option, if any, by which a run that succeeds vouches for all of the job's kernels."""
+        if self.frozen:
+            return self.frozen_option
+        if self.write_lock:
+            return "--write-lock"
+        return "--warm --strict" if self.warm and self.strict else None
 
     def to_variables(self) -> dict[str, str]:
         return {AGENT_VARIABLE: json.dumps(asdict(self))}

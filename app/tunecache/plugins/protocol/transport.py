@@ -3,13 +3,16 @@
 While the agent works on a request, it sends blanks. Silence therefore means that it is paused or stuck.
 """
 
+import _socket
 import json
 import os
-import socket
 import struct
 import sys
 from contextlib import suppress
 from typing import Any
+
+from .interruptions import reraise_if_from_signal_handler
+from .own_socket import OwnSocket
 
 Message = dict[str, Any]
 
@@ -17,25 +20,35 @@ HEARTBEAT_SECONDS = 0.5
 # A process sends this line when it stops waiting, so that the agent learns later what it has missed.
 GAVE_UP = b"gave up\n"
 # A script may have restored the default action of SIGPIPE, which would end its process.
-NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
+NO_SIGPIPE = getattr(_socket, "MSG_NOSIGNAL", 0)
 SILENCE_SECONDS = 5.0
 _CREDENTIALS = struct.Struct("iII")  # These are the process, user and group ids of Linux's `struct ucred`.
 
 
-def socket_address(address: str) -> str:
-    """Translate the `@` that stands for Linux's abstract namespace, since a variable cannot hold a NUL."""
-    return "\0" + address[1:] if address.startswith("@") else address
+def abstract_address(path: str) -> str:
+    """Return the name in Linux's abstract namespace on which the agent at `path` listens too.
+
+    That name needs no disk, and no cleaner can remove it. The file is for a process in a network namespace
+    of its own, which cannot see the name.
+    """
+    return f"\0{path}"
 
 
-def is_same_user(connection: socket.socket) -> bool:
-    """Return whether the other end runs as this user. Outside Linux, a private folder ensures that."""
+def peer(connection: _socket.socket) -> int | None:
+    """Return the id of the process at the other end. Raise PermissionError if it is another user's.
+
+    Outside Linux, the id is not known, and the mode of the socket's file keeps other users out.
+    """
     if sys.platform != "linux":
-        return True
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    return bool(_CREDENTIALS.unpack(credentials)[1] == os.geteuid())
+        return None
+    credentials = connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, _CREDENTIALS.size)
+    process, user, _ = _CREDENTIALS.unpack(credentials)
+    if user != os.geteuid():
+        raise PermissionError("the other end of the socket belongs to another user")
+    return int(process)
 
 
-def send(connection: socket.socket, data: bytes) -> None:
+def send(connection: _socket.socket, data: bytes) -> None:
     connection.sendall(data, NO_SIGPIPE)
 
 
@@ -47,22 +60,27 @@ class Channel:
     """A process's connection to an agent. Its methods raise OSError if the agent is gone."""
 
     def __init__(self, address: str) -> None:
-        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket = OwnSocket(_socket.socket(_socket.AF_UNIX))
+        self._owner = os.getpid()
         self._owes_reply = False
         self._is_silent = False
         try:
             self._socket.settimeout(SILENCE_SECONDS)
-            self._socket.connect(socket_address(address))
-            if not is_same_user(self._socket):
-                raise PermissionError("the agent belongs to another user")
-        except OSError:
+            if sys.platform != "linux" or self._socket.connect_ex(abstract_address(address)) != 0:
+                self._socket.connect(address)
+            peer(self._socket)
+        except BaseException:
             self.close()
             raise
+
+    def is_usable(self) -> bool:
+        """Return false if the descriptor has been closed, or if this is a copy in a forked child."""
+        return self._owner == os.getpid() and self._socket.is_open()
 
     def close(self) -> None:
         self._socket.close()
 
-    def exchange(self, request: Message) -> Message | None:
+    def exchange(self, request: bytes) -> Message | None:
         """Return the agent's reply, or None if it is silent. Only the first silence is waited for."""
         try:
             if self._owes_reply:  # The last call timed out, or was interrupted by a signal.
@@ -70,12 +88,13 @@ class Channel:
                 self._receive_line()
             self._is_silent = False
             self._socket.settimeout(SILENCE_SECONDS)
-            self._send_whole(encode(request))
+            self._send_whole(request)
             return dict(json.loads(self._receive_line()))
-        except (TimeoutError, BlockingIOError):
-            if not self._is_silent:
+        except (TimeoutError, BlockingIOError) as error:
+            reraise_if_from_signal_handler(error)
+            if not self._is_silent and self._socket.is_open():
                 with suppress(OSError):
-                    self._socket.send(GAVE_UP, socket.MSG_DONTWAIT | NO_SIGPIPE)
+                    self._socket.send(GAVE_UP, _socket.MSG_DONTWAIT | NO_SIGPIPE)
             self._is_silent = True
             return None
 
@@ -90,8 +109,8 @@ class Channel:
     def _receive_line(self) -> bytes:
         chunks = [b""]
         while not chunks[-1].endswith(b"\n"):
-            chunks.append(self._socket.recv(1 << 16))
+            chunks.append(self._socket.recv(1 << 16) if self._socket.is_open() else b"")
             if not chunks[-1]:
-                raise ConnectionResetError("the agent has closed the connection")
+                raise ConnectionResetError("the connection to the agent is closed")
         self._owes_reply = False
         return b"".join(chunks)
