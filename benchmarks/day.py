@@ -113,7 +113,7 @@ def _configs(uses: list[_Use]) -> str:
 
 def _run(stack: Stack, ns: Namespace, link: Link, setup: str, job: Job) -> list[_Use]:
     machine = Machine(ns, stack.folder / f"{setup} {job.starts_at}", jax=job.platform.jax)
-    (machine.packages / "jax").mkdir()  # `run` then leaves the download to the plugin.
+    machine.install_package("jax")  # `run` then leaves the download to the plugin.
     plan = machine.folder / "plan.json"
     directory = stack.folder / "shared" if setup == _DIRECTORY else machine.folder / "own"
     plan.write_text(json.dumps(_plan(job, directory)))

@@ -139,7 +139,7 @@ def _repeated_pytorch_job(stack: Stack) -> Comparison:
         numbers = reversed(range(entries))
         ns = _filled(stack, (plugin_steps.entry(f"kernel {number}", 1 + number % 8) for number in numbers))
         machine = _machine(stack, ns, "used")
-        (machine.packages / "torch").mkdir(parents=True)  # `run` then leaves the download to the plugin.
+        machine.install_package("torch")  # `run` then leaves the download to the plugin.
         command = ("--", *plugin_steps.PROGRAM, f"get-many:{_PYTORCH_KERNELS}")
         start = partial(machines.start, stack, machine, "run", *command)
         return partial(_timed, start, lambda stdout: stdout.split() == expected)

@@ -64,7 +64,9 @@ def detect(
         return Command(
             program=command[0],
             packages=packages,
-            frameworks=tuple(framework.plugin for framework in FRAMEWORKS if framework.package in packages),
+            frameworks=tuple(
+                framework.plugin for framework in FRAMEWORKS if _is_installed(framework.package, folders)
+            ),
             enabled_plugins=selection.plugins,
             loads_plugins=loads_plugins,
             launcher=remote_launcher(command),
@@ -72,6 +74,11 @@ def detect(
         )
 
     return wait
+
+
+def _is_installed(package: str, folders: Sequence[str]) -> bool:
+    """A mere folder of that name does not count, and nor does the working directory, whose name is empty."""
+    return any(folder and os.access(Path(folder, package, "__init__.py"), os.R_OK) for folder in folders)
 
 
 def remote_launcher(command: Sequence[str]) -> str | None:

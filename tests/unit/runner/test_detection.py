@@ -28,6 +28,18 @@ def test_only_a_python_that_is_sure_to_load_the_plugins_counts(command, loads_pl
     )
 
 
+def test_folder_that_is_only_named_like_a_framework_is_none(tmp_path, monkeypatch):
+    for path in ("work/triton/", "work/helion/__init__.py", "lib/torch/", "lib/flashinfer/__init__.py"):
+        folder, _, file = path.rpartition("/")
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / (file or "notes.txt")).touch()
+    monkeypatch.chdir(tmp_path / "work")
+    variables = {"PYTHONPATH": str(tmp_path / "lib")}
+    assert detection.detect([sys.executable], variables, PluginSelection({}), 60)().frameworks == (
+        "flashinfer",
+    )
+
+
 def test_launcher_is_found_in_the_command_and_in_its_script_but_not_in_comments_or_names(tmp_path):
     (script := tmp_path / "job.sh").write_text("# Submit this with sbatch.\nsrun ./train\n")
     assert detection.remote_launcher(["bash", str(script)]) == "srun"
