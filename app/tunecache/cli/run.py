@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -91,17 +92,23 @@ def run(
         values |= {"labels": parse_labels(label), "toolchain": check_toolchain(values["toolchain"])}
     except TunecacheError as error:
         raise click.UsageError(str(error)) from None
-    from tunecache.runner import detection, plugins, process
+    from tunecache.runner import detection, inheritance, plugins, process
 
+    process.die_of_interrupts()
+    environment = inheritance.environment()
+    descriptors = inheritance.descriptors([write_lock, environment.get("GITHUB_STEP_SUMMARY")])
+    # The job's settings for Python and protobuf are the command's alone.
+    warnings.simplefilter("ignore")
+    os.environ.pop("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION", None)
     try:
-        selection = plugins.selection(os.environ, is_offline=values["offline"] and not locked)
+        selection = plugins.selection(environment, is_offline=values["offline"] and not locked)
         # The detection runs in a subprocess while the remaining modules are imported.
-        wait_for_detection = detection.detect(command, os.environ, selection, values["timeout"])
+        wait_for_detection = detection.detect(command, environment, selection, values["timeout"])
         from tunecache.agent.agent import Agent
         from tunecache.plugins.protocol.job_config import JobConfig
 
         agent = Agent(JobConfig(**values), wait_for_detection(), None, _log)
-        variables = agent.prepare() | plugins.variables(selection, os.environ)
+        variables = agent.prepare() | plugins.variables(selection, environment)
     except Exception as error:  # Not even a bug in tunecache may fail a build.
         _add_failure_to_github_summary(command[0], error)
         if _report_failure(error, "The command runs without the cache.", strict=values["strict"]):
@@ -112,10 +119,13 @@ def run(
     gc.freeze()
     gc.enable()
     try:
-        status = process.run(command, {**os.environ, **variables})
-    except (OSError, ValueError) as error:
-        _log(f"cannot run {command[0]}: {getattr(error, 'strerror', error)}.")
-        raise SystemExit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN) from None
+        child = process.start(command, environment | variables)
+    except OSError as error:
+        _log(f"cannot run {command[0]}: {error.strerror}.")
+        status = _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
+    else:
+        inheritance.release(descriptors)
+        status = process.wait(child.pid)
 
     if agent:
         status = _finish(agent, status, strict=values["strict"], as_json=as_json)
@@ -145,14 +155,15 @@ def _with_implied_options(
 
 def _finish(agent: "Agent", status: int, *, strict: bool, as_json: bool) -> int:
     """End the job after the command has exited with `status`, and return the status of the run."""
-    from tunecache.runner import summary
+    from tunecache.runner import process, summary
 
     try:
-        outcome = agent.finish(status)
+        with process.interruptible():
+            outcome = agent.finish(status)
     except (Exception, KeyboardInterrupt) as error:
         must_fail = _report_failure(error, "New results may not have been shared.", strict=strict)
         return CACHE_FAILURE if must_fail and status == 0 else status
-    with suppress(Exception, KeyboardInterrupt):  # Reporting never fails a job.
+    with suppress(Exception, KeyboardInterrupt), process.interruptible():  # Reporting never fails a job.
         for line in summary.lines_for_misses(outcome):
             _log(line)
         if as_json:
@@ -183,6 +194,6 @@ def _report_failure(error: BaseException, consequence: str, *, strict: bool) -> 
     """Log a failure of the cache, and return whether it must fail the run."""
     from tunecache.agent.messages import describe
 
-    cause = describe(error)
+    cause = "`run` was interrupted." if isinstance(error, KeyboardInterrupt) else describe(error)
     _log(f"error: {cause}" if strict else f"warning: {cause} {consequence}")
     return strict

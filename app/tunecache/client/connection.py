@@ -1,6 +1,7 @@
 """Sends HTTP requests with timeouts and retries, and turns failures into tunecache's errors."""
 
 import os
+import signal
 import socket
 import ssl
 import threading
@@ -100,6 +101,8 @@ class Connection:
         """Fail if the host name does not resolve in time. No timeout of httpx covers a DNS lookup."""
 
         def look_up() -> None:
+            # This thread may outlive the wait, and must not take the signals that `run` forwards.
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             with suppress(OSError):  # The request will meet the same error, and report it.
                 socket.getaddrinfo(host, None)
 

@@ -3,12 +3,17 @@
 import os
 import pty
 import signal
+import subprocess
 import sys
+import venv
+from pathlib import Path
 
+import click
 import pytest
 
-from tests.support.machine import pretend_xla
-from tests.support.samples import entry
+import tunecache
+from tests.support.machine import needs_root, pretend_xla
+from tests.support.samples import CLASSIC, entry
 from tunecache.agent.xla.toolchain import Toolchain
 from tunecache.plugins.bootstrap.frameworks import PluginSelection
 from tunecache.runner import detection
@@ -21,6 +26,12 @@ print("ready", flush=True)
 while not seen: time.sleep(0.01)
 time.sleep(0.3)
 sys.exit(40 + len(seen))
+"""
+NAME_SIGNALS = """
+import signal, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+print("ready", flush=True)
+for _ in range(int(sys.argv[1])): print(signal.sigtimedwait(signal.valid_signals(), 30).si_signo, flush=True)
 """
 
 
@@ -42,6 +53,7 @@ def test_streams_descriptors_and_arguments_are_passed_on(machine, tmp_path):
     ("command", "status"),
     [
         (["no-such-command"], 127),
+        ([""], 127),
         (["/"], 126),
         (["sh", "-c", "kill $$"], -signal.SIGTERM),
         (["sh", "-c", "kill -9 $$"], -signal.SIGKILL),
@@ -52,12 +64,94 @@ def test_exit_status_is_the_commands(machine, command, status):
     machine.run(*command, status=status)
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGHUP], ids=str)
-def test_signal_reaches_the_command(machine, number):
-    with machine.start(sys.executable, "-c", COUNT_SIGNALS, int(number)) as process:
+def test_command_starts_with_the_variables_signals_and_descriptors_that_env_would_give_it(machine):
+    def unusual_signals():
+        signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGUSR2, signal.SIGRTMIN})
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGCHLD):
+            signal.signal(number, signal.SIG_IGN)
+
+    machine.install_jax(None)
+    machine.install_package("triton")
+    machine.start_python_with("import os; os.environ['ADDED_BY_SITECUSTOMIZE'] = 'yes'")
+    options = {"preexec_fn": unusual_signals, "env": {"LANG": "C", "LC_ALL": "", "LC_CTYPE": "C"}}
+    signals = ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]
+    expected = subprocess.check_output(["env", *signals], preexec_fn=unusual_signals, text=True)
+    assert machine.run(*signals, **options).stdout == expected
+
+    show = "import os; print(open('/proc/self/environ').read()); print(os.open('/', 0), os.open('/', 0))"
+    variables, _, descriptors = machine.run(sys.executable, "-c", show, **options).stdout.rpartition("\0")
+    given = dict(variable.split("=", 1) for variable in variables.split("\0"))
+    assert (given["LC_CTYPE"], descriptors.split()) == ("C", ["3", "4"])
+    assert given.keys().isdisjoint({"ADDED_BY_SITECUSTOMIZE", "XLA_FLAGS"})
+
+
+def test_script_without_a_first_line_is_run_by_sh(machine, tmp_path):
+    (script := tmp_path / "job").write_text('echo "$0" "$@"\n')
+    script.chmod(0o755)
+    completed = machine.run("job", "a  b", env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    assert completed.stdout == f"{script} a  b\n"
+
+
+def test_reader_sees_the_end_of_a_stream_that_the_command_has_closed(machine):
+    with machine.start("bash", "-c", "echo ready; exec >&-; read -t 30") as process:
+        assert (process.stdout.read(), process.poll()) == ("ready\n", None)
+        print(file=process.stdin, flush=True)
+        assert process.wait(60) == 0
+
+
+def test_jobs_modules_are_the_commands_alone(ns, machine):
+    for name in ("click", "httpx", "google", "secrets", "sqlite3"):
+        machine.install_package(name, "pinned = True")
+    machine.start_python_with("import click")
+    (machine.folder / "tempfile.py").write_text("1 / 0")
+    settings = {"PYTHONWARNINGS": "error", "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION": "cpp"}
+    check = f"{sys.executable} -c 'import click; click.pinned'"
+    completed = machine.run(
+        "--strict", *pretend_xla(CLASSIC, "--then", check), env=settings, cwd=machine.folder
+    )
+    assert completed.lines == ["tunecache: 0 reused, 58 tuned and shared"]
+
+
+def test_dependencies_that_are_only_on_pythonpath_are_found(tmp_path):
+    venv.create(tmp_path)
+    folders = [str(Path(package.__file__).parents[1]) for package in (tunecache, click)]
+    command = [tmp_path / "bin/python", "-m", "tunecache", "--version"]
+    printed = subprocess.check_output(command, env={"PYTHONPATH": os.pathsep.join(folders)}, text=True)
+    assert tunecache.__version__ in printed
+
+
+def test_every_signal_reaches_the_command(machine):
+    numbers = sorted(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})
+    with machine.start(sys.executable, "-c", NAME_SIGNALS, len(numbers)) as process:
         process.stdout.readline()
-        process.send_signal(number)
-        assert process.wait(60) == 41
+        for number in numbers:
+            process.send_signal(number)
+            assert process.stdout.readline() == f"{int(number)}\n"
+        assert process.wait(60) == 0
+
+
+def test_run_stops_and_continues_with_its_command(machine):
+    with machine.start("cat", process_group=0) as process:
+
+        def echo():
+            print("line", file=process.stdin, flush=True)
+            return process.stdout.readline()
+
+        echo()
+        process.send_signal(signal.SIGTSTP)
+        assert os.WSTOPSIG(os.waitpid(process.pid, os.WUNTRACED)[1]) == signal.SIGTSTP
+        (command,) = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+        state = Path(f"/proc/{command}/stat").read_text().split()[2]
+        process.send_signal(signal.SIGCONT)
+        assert (state, echo()) == ("T", "line\n")
+
+
+@needs_root
+def test_first_process_of_a_container_reaps_orphans(machine):
+    # A zombie keeps its entry in /proc.
+    script = 'orphan=$(sleep 0.1 & echo $!); while [ -e "/proc/$orphan" ]; do sleep 0.05; done; exit 7'
+    launcher = ("unshare", "--pid", "--fork", "--mount-proc")
+    machine.run("timeout", 60, "sh", "-c", script, launcher=launcher, status=7)
 
 
 def test_shell_in_between_makes_a_signal_to_every_process_arrive_once(machine):
@@ -70,14 +164,15 @@ def test_shell_in_between_makes_a_signal_to_every_process_arrive_once(machine):
         assert process.wait(60) == 41
 
 
-def test_ctrl_c_reaches_the_command_once(machine):
+@pytest.mark.parametrize("start", ["", "import os; os.setpgid(0, 0)"], ids=["same group", "own group"])
+def test_ctrl_c_reaches_the_command_once(machine, start):
     keyboard, terminal = pty.openpty()
     own_terminal = {
         "start_new_session": True,
         "preexec_fn": lambda: os.close(os.open(os.ttyname(terminal), os.O_RDWR)),
     }
     with machine.start(
-        sys.executable, "-c", COUNT_SIGNALS, int(signal.SIGINT), stdin=terminal, **own_terminal
+        sys.executable, "-c", start + COUNT_SIGNALS, int(signal.SIGINT), stdin=terminal, **own_terminal
     ) as process:
         process.stdout.readline()
         os.write(keyboard, b"\x03")
@@ -148,8 +243,7 @@ def test_bazels_output_directory_is_kept_and_left_clean(ns, machine, tmp_path):
 def test_toolchain_is_that_of_the_commands_own_python(machine, tmp_path):
     (script := tmp_path / "train").write_text(f"#!{sys.executable}\n")
     script.chmod(0o755)
-    (machine.packages / "jax").mkdir()
-    (machine.packages / "jax/__init__.py").write_text("raise SystemExit")
+    machine.install_package("jax", "raise SystemExit")
     bare, with_jax = {"PATH": "/nowhere"}, {"PATH": "/nowhere", "PYTHONPATH": str(machine.packages)}
     expected = Toolchain("cudnn-9.10.0,jaxlib-0.12.1", (0, 12, 1))
 
