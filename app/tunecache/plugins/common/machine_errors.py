@@ -1,32 +1,53 @@
-"""Tells a config that cannot run on this GPU model from one that failed because of this machine.
+"""Tells a config that cannot run on this GPU model from one that may have failed because of this machine.
 
-The frameworks skip both. In the second case, the winner is only the best of the remaining configs.
+The frameworks skip both. In the second case, the winner is only the best of the remaining configs. Most
+faults of a GPU arrive as a plain RuntimeError, so a failure counts as the config's only if it is listed here.
 """
 
 import re
+import traceback
 
-# These messages of ptxas mean that no machine could assemble the kernel for this GPU.
-_CONFIG_ERROR = re.compile(
-    r"insufficient registers|register allocation failed|uses too much|requires \.target|not supported on",
+# Errors are matched as text, since Triton and PyTorch may each be installed without the other, and since the
+# frameworks pass on the errors of their worker processes as text.
+_CONFIG_ERRORS = (
+    # The compiler rejects the code.
+    r"\b(CompilationError|CompileTimeAssertionFailure|UnsupportedLanguageConstruct)(: |$)",
+    r"\b(NotImplementedError|InvalidConfig|BackendUnsupported|UnsupportedSplitConfiguration)(: |$)",
+    r"PassManager::run failed|failed to translate module to LLVM IR|exceeds triton maximum tensor numel",
+    r"insufficient registers|register allocation failed|uses too much|(requires|not supported on) \.target",
+    # The kernel or its launch exceeds a limit of the GPU's model.
+    r"out of resource: |GPU lacks the shared memory|\[CUDA\]: invalid argument",
+    r"too many (resources requested for|blocks in cooperative) launch",
+    # A library has no kernel for this problem.
+    r"(CUBLAS|CUDNN)_STATUS_NOT_SUPPORTED|Error Not Supported|can(not |_)implement",
+    r"no valid (engine )?config|unsupported (tile|cluster|tactic|config)",
+    r"\b(config|configuration|tactic) (is )?(invalid|unsupported|not supported)",
+)
+_CONFIG_ERROR = re.compile("|".join(_CONFIG_ERRORS), re.IGNORECASE | re.MULTILINE)
+# Any of those errors can wrap one of these, or follow from it.
+_SHORTAGE = re.compile(
+    r"out of memory|\b(Memory|OS|Permission)Error\b|\[Errno |bad_alloc|ALLOC(ATION)?_FAILED|No space left",
     re.IGNORECASE,
 )
-_MACHINE_ERRORS = ("PTXASError", "OutOfMemoryError", "CppCompileError", "BrokenProcessPool")
-# Inductor passes on the errors of its compile workers as text, inside one of these.
-_WRAPPERS = ("SubprocException", "NoTritonConfigsError", "NoTritonLaunchersError")
-_WRAPPED_NAME = re.compile(r"\b(PTXASError|OutOfMemoryError|MemoryError|OSError|PermissionError): ")
 
 
-def describe(error: Exception) -> str | None:
-    """Return why the search is incomplete, or None if every machine would get this error."""
-    # Errors are matched by name, since Triton and PyTorch may each be installed without the other.
-    name, text = type(error).__name__, str(error)
-    if name in _WRAPPERS and (wrapped := _WRAPPED_NAME.search(text)):
-        name = wrapped[1]
-    elif not (name in _MACHINE_ERRORS or isinstance(error, OSError | MemoryError)):
+def describe(error: BaseException | str) -> str | None:
+    """Return why a search that skipped this failure is incomplete, or None if every machine would get it.
+
+    The failure is an exception, or the text of one from another process.
+    """
+    text = error if isinstance(error, str) else _text_with_causes(error)
+    if _CONFIG_ERROR.search(text) and not _SHORTAGE.search(text):
         return None
-    if name == "PTXASError":
-        return None if _CONFIG_ERROR.search(text) else "ptxas failed on this machine for some of its configs"
-    # PyTorch's launcher raises this for a config that needs more shared memory than the GPU's model has.
-    if name == "OutOfMemoryError" and "out of resource" in text:
-        return None
-    return f"some of its configs failed on this machine with {name}"
+    if "PTXASError" in text:
+        return "ptxas failed on this machine for some of its configs"
+    name = "" if isinstance(error, str) else f" with {type(error).__name__}"
+    return f"some of its configs failed on this machine{name}"
+
+
+def _text_with_causes(error: BaseException) -> str:
+    chain = [error]
+    while (cause := chain[-1].__cause__) is not None and cause not in chain:
+        chain.append(cause)
+    # Unlike `str`, this does not fail on an error that cannot be printed.
+    return "".join(line for link in chain for line in traceback.format_exception_only(link))
