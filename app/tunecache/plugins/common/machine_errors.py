@@ -20,7 +20,8 @@ _CONFIG_ERRORS = (
     r"too many (resources requested for|blocks in cooperative) launch",
     # A library has no kernel for this problem.
     r"(CUBLAS|CUDNN)_STATUS_NOT_SUPPORTED|Error Not Supported|can(not |_)implement",
-    r"no valid (engine )?config|unsupported (tile|cluster|tactic|config)",
+    r"no valid (engine )?config|kernel will fail for params|does not support stages|compatible config set",
+    r"\b(invalid|unsupported) (\w+ ){0,3}(tile|cluster|tactic|config|configuration)\b",
     r"\b(config|configuration|tactic) (is )?(invalid|unsupported|not supported)",
 )
 _CONFIG_ERROR = re.compile("|".join(_CONFIG_ERRORS), re.IGNORECASE | re.MULTILINE)
