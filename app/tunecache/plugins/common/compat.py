@@ -29,7 +29,7 @@ def _has(owner: Any, need: str) -> bool:
     if need.startswith("self."):
         return need.removeprefix("self.") in _instance_attributes(owner)
     name, is_function, listed = need.removesuffix(")").partition("(")
-    if not hasattr(owner, name):
+    if name not in dir(owner) and not hasattr(owner, name):  # Some descriptors work only on an instance.
         return False
     if not is_function:
         return True
