@@ -88,8 +88,9 @@ class Claims:
                     self._kernels_for_all_ranks.add(kernel)
                     return "join"
                 return "go" if is_stuck or _is_slow(key, claim) else "wait"
-        if claim.needs_lease:
-            self._ask_for_lease(key, claim)
+        if claim.needs_lease and self._ask_for_lease(key, claim) == "hit":
+            self.release(process, key)  # No other process of the job may wait while this one uses the result.
+            return "hit"
         return "wait" if claim.needs_lease else "go"
 
     def age(self, key: Key) -> float:
@@ -139,10 +140,11 @@ class Claims:
             with suppress(TunecacheError):
                 self._request(*due)
 
-    def _ask_for_lease(self, key: Key, claim: _Claim) -> None:
+    def _ask_for_lease(self, key: Key, claim: _Claim) -> str | None:
+        """Return the server's answer, or None if it was not asked."""
         now = claim.progress_at = time.monotonic()  # A process that waits for another machine is not stuck.
         if now < claim.ask_at:
-            return
+            return None
         status = None
         if self._remote.is_up and not _is_slow(key, claim):
             with self._remote.reading("Kernels are tuned without the cache."):
@@ -151,6 +153,7 @@ class Claims:
         claim.leased_at = now if status == "claimed" else None
         pause = min(max((now - claim.made_at) / 10, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
         claim.ask_at = now + pause
+        return status
 
     def _request(self, *keys: Key) -> list[str]:
         return self._look_up(keys, {"claim_seconds": _LEASE_SECONDS, "claim_id": self._id})

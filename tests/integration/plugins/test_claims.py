@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.support.plugin_steps import recording_proxy, run_standalone, start_standalone, stored
+from tests.support.plugin_steps import entry, recording_proxy, run_standalone, start_standalone, stored
 from tests.support.processes import wait_until
 
 QUICK_LEASES = ("set:claims._LEASE_SECONDS:2", "set:claims._RENEWAL_SECONDS:0")
@@ -67,6 +67,18 @@ def test_claim_ends_at_once_if_the_holder_has_no_result(ns):
         assert holder.stdout.readline() == "waiting\n"
         assert run_standalone(ns, "claim:a:16") == (["tuned"], [])
         holder.communicate("\n")
+
+
+def test_no_process_waits_for_one_that_has_hit(ns):
+    # The agent has fetched its page before the key is stored, so only the request for the claim finds it.
+    steps = ("set:results._FRESH_SECONDS:600", "patience:600:600", "get:b", "wait")
+    with start_standalone(ns, *steps, "holding:a:forked:claim:a:16") as job:
+        assert (job.stdout.readline(), job.stdout.readline()) == ("None\n", "waiting\n")
+        ns.write(entry("a", 8))
+        try:
+            assert job.communicate("\n", timeout=60)[0] == "8\n"
+        finally:
+            job.kill()
 
 
 def test_rank_of_a_distributed_job_never_waits(ns, monkeypatch):

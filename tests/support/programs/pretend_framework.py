@@ -67,6 +67,9 @@ def run_step(step):
                 run_step(":".join(step))
                 results.put(key(kernel), result(block))
                 print("tuned", flush=True)
+        case ["holding", kernel, *step]:
+            with results.claim(key(kernel)):
+                run_step(":".join(step))
         case ["patience", *seconds]:
             change_agent("claims", f"_DEFAULT_PATIENCE = _Patience({', '.join(seconds)})")
         case ["fail"]:

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -29,8 +29,9 @@ def begin() -> None:
 
 def is_available() -> bool:
     """Return whether the cache can be read."""
-    reply = connection.call("status")
-    return bool(reply and reply["available"])
+    with suppress(connection.PluginError):
+        return bool((reply := connection.call("status")) and reply["available"])
+    return False
 
 
 def epoch() -> str | None:
@@ -75,13 +76,10 @@ def claim(key: Key) -> Iterator[bool]:
 
     This yields true if that process is stuck. It may be waiting for this one, which must then tune too.
     """
+    # Another thread may be importing this module, and some builds have none of its functions.
     distributed: Any = sys.modules.get("torch.distributed")
-    is_rank = bool(
-        distributed
-        and distributed.is_available()
-        and distributed.is_initialized()
-        and distributed.get_world_size() > 1
-    )
+    is_loaded = hasattr(distributed, "is_initialized") and hasattr(distributed, "get_world_size")
+    is_rank = is_loaded and distributed.is_initialized() and distributed.get_world_size() > 1
     state = None
     try:
         while (reply := connection.call("claim", key=key, is_rank=is_rank)) and reply["state"] == "wait":
