@@ -3,8 +3,10 @@
 import contextlib
 import enum
 import json
+import os
 import sys
 from functools import partial
+from unittest import mock
 
 import stand_in_gpu
 import torch
@@ -21,6 +23,8 @@ def bench(launch, quantiles, rep=100, warmup=25):
     if "faulty" in sys.argv:
         if name == "disk-full" and block == 1024:
             raise PTXASError("ptxas fatal : No space left on device")
+        if name == "caught" and block == 1024:
+            time = float("inf")
         time = {"infinite": float("inf"), "nan": float("nan")}.get(name, time)
     if name == "too-many-registers" and block == 1024:
         raise PTXASError("ptxas fatal : (C7602) Insufficient registers (24) to compile instruction")
@@ -96,6 +100,10 @@ OPTIONS = {
         "prune_configs_by": {"perf_model": lambda **given: given["BLOCK"], "top_k": 2},
     },
 }
+VARIABLES = {
+    "search:blocking": {"CUDA_LAUNCH_BLOCKING": "1"},
+    "search:ptxas": {"PTXAS_OPTIONS": "-O0"},
+}
 
 report = {}
 for name in sys.argv[1:]:
@@ -103,13 +111,16 @@ for name in sys.argv[1:]:
         continue
     options = {"configs": configs(), "key": ["case"]} | OPTIONS.get(name, {})
     tuner = triton.autotune(**options)(add_up)
+    if name == "search:assigned":
+        tuner.do_bench = shorter(3)
+    keywords = {"debug": True} if name == "search:debug" else {}
     total, case = torch.full((1,), 99.0), sum(name.partition(":")[0].encode())
     stand_in_gpu.timed.clear()
     if name == "warm-up" and "faulty" in sys.argv:
         triton.heuristics({})(tuner).warmup(total, case, grid=(1,))
     else:
-        with contextlib.redirect_stdout(sys.stderr):
-            tuner[(1,)](total, case)
+        with contextlib.redirect_stdout(sys.stderr), mock.patch.dict(os.environ, VARIABLES.get(name, {})):
+            tuner[(1,)](total, case, **keywords)
     report[name] = {
         "timed": len(stand_in_gpu.timed),
         "chosen": tuner.best_config.kwargs["BLOCK"],

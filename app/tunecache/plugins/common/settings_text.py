@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,6 +14,20 @@ from . import keys
 
 _MAX_DEPTH = 6  # A function can refer to itself through its closure.
 _GPU_INDEX = re.compile(r"((?:DeviceProperties|device)\(type='\w+', index=)\d+")
+
+# With any of these, kernels are built or launched in a way that ranks their configs differently.
+_SLOWING_VARIABLES = (
+    *("CUDA_LAUNCH_BLOCKING", "HIP_LAUNCH_BLOCKING", "AMD_SERIALIZE_KERNEL"),
+    *("DISABLE_LLVM_OPT", "DISABLE_MMA_V3", "DISABLE_MMA_V5", "DISABLE_PTXAS_OPT", "PTXAS_OPTIONS"),
+    *("TRITON_DEBUG", "TRITON_ENABLE_ASAN", "TRITON_INSTRUMENTATION_MODE"),
+    *("TRITON_INTERPRET", "TRITON_KERNEL_OVERRIDE"),
+)
+
+
+def slowing_variables(*more: str) -> dict[str, object]:
+    """Return the debugging variables that are on, as settings. `more` names a framework's own."""
+    values = {name: os.environ.get(name, "").strip() for name in (*_SLOWING_VARIABLES, *more)}
+    return {name: value for name, value in values.items() if value.lower() not in ("", "0", "false", "off")}
 
 
 def without_gpu_index(text: str) -> str:

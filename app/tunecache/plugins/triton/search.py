@@ -1,15 +1,15 @@
 """One search of `@triton.autotune`, and how its result is stored and read back."""
 
+import copy
 import hashlib
 import inspect
 import json
 import math
-import time
 from collections.abc import Callable
-from functools import cache, wraps
+from contextlib import ExitStack
 from pathlib import Path
+from types import CellType, FunctionType
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import triton
 from triton.compiler.errors import CompileTimeAssertionFailure
@@ -18,32 +18,50 @@ from triton.runtime.errors import OutOfResources, PTXASError
 
 from ..common import keys, machine_errors, reports, results, settings_text
 from ..common.keys import Key
+from . import turns
 
 Timings = dict[Any, Any]  # The keys are the user's own `Config` objects.
 KeyParts = tuple[str, ...]
 
-# The machine error, if any, of each tuner's current search.
-_machine_errors: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
-
 
 class Search:
-    """The configs that a kernel offers for one launch, with that launch's arguments."""
+    """The configs that a kernel offers for one launch, with that launch's arguments.
 
-    def __init__(self, tuner: Any, configs: list[Any], bench_fn: Callable[[], None]) -> None:
+    Triton keeps a launch's arguments and timings on the tuner, where the next launch of any thread replaces
+    them. A search therefore works on a copy of the tuner, which shares only the table of winners.
+    """
+
+    def __init__(self, tuner: Any, tuning_key: Any, configs: list[Any], bench_fn: Callable[[], None]) -> None:
         # Triton passes the launch's arguments no other way.
         call = inspect.getclosurevars(bench_fn).nonlocals
-        self._tuner = tuner
-        self._configs = configs
         self._arguments = call["args"]
         self._keywords = call["kwargs"]
+        self._shared_tuner = tuner
+        self._failures: list[str | None] = []  # This has None for each failure that is its config's own.
         self.name: str = tuner.base_fn.__name__
+        self.tuning_key = tuning_key
+        self.configs = configs
         self.plain_configs = [_plain(config) for config in configs]
-        _watch_benchmarks()
-        _machine_errors.pop(tuner, None)
+        self.turns = turns.at(tuner)
+        self.tuner = copy.copy(tuner)
+        self.tuner.nargs = dict(zip(tuner.arg_names, self._arguments, strict=False))
+        self._do_bench = self.tuner.do_bench
+        self.tuner.do_bench = self._watched_do_bench
+        self._copied = dict(vars(self.tuner))
+        self.benchmark = _rebound(bench_fn, tuner, self.tuner)
 
-    def can_share(self, parts: KeyParts) -> bool:
+    def finish(self) -> None:
+        """Leave on the real tuner what the search has set on its copy."""
+        changes = vars(self.tuner).items()
+        vars(self._shared_tuner).update(
+            {name: value for name, value in changes if value is not self._copied.get(name)}
+        )
+        if self.tuner.cache[self.tuning_key].pre_hook:  # Triton is about to give it these arguments.
+            self._shared_tuner.nargs = self.tuner.nargs
+
+    def can_share(self) -> bool:
         """Return false if another process could not identify this search, or would run other code for it."""
-        if triton.knobs.compilation.override or any(keys.ADDRESS in part for part in parts):
+        if triton.knobs.compilation.override or keys.ADDRESS in repr(self.tuning_key):
             return False
         values = (value for config in self.plain_configs for value in config.kwargs.values())
         if not all(isinstance(value, int | float | str | None) for value in values):
@@ -52,28 +70,28 @@ class Search:
         offered = self._offered()
         return all(
             offered[_identity(vars(plain))].pre_hook is config.pre_hook
-            for config, plain in zip(self._configs, self.plain_configs, strict=True)
+            for config, plain in zip(self.configs, self.plain_configs, strict=True)
         )
 
-    def key_parts(self, tuning_key: KeyParts) -> KeyParts:
-        """Add to Triton's key what it leaves out: the benchmark, and the content of `ir_override` files."""
-        paths = sorted({config.ir_override for config in self.plain_configs if config.ir_override})
-        overrides = (hashlib.sha256(Path(path).read_bytes()).hexdigest()[:16] for path in paths)
-        return (*tuning_key, *overrides, *self._benchmark())
-
-    def find(self, parts: KeyParts, key_of: Callable[[KeyParts], Key]) -> tuple[Key, Timings | None]:
+    def find(self, key_of: Callable[[KeyParts], Key], claims: ExitStack) -> tuple[Key, Timings | None]:
         """Return a hit and its key, or else the key under which to store this search's result.
 
-        A stored result cannot be overwritten, so each unusable one adds a part to the next key.
+        That key is claimed until the stack closes. A stored result cannot be overwritten, so each unusable
+        one adds a part to the next key.
         """
-        while stored := results.look_up(key := key_of(parts)):
+        parts = self._key_parts()
+        while True:
+            key = key_of(parts)
+            must_tune = claims.enter_context(results.claim(key))
+            if must_tune or not (stored := results.look_up(key)):
+                return key, None
+            claims.close()  # No one may wait while this process compiles the winner.
             if (timings := self.read(stored.text)) is None:
                 parts += (f"not result {stored.id}",)
             elif not self.fits(fastest(timings)):
                 parts += (f"not {_plain(fastest(timings))}",)
             else:
                 return key, timings
-        return key, None
 
     def read(self, result: str) -> Timings | None:
         """Return a valid result's timings, unless it has a config that the kernel does not offer."""
@@ -83,43 +101,35 @@ class Search:
             return None
         return {offered[_identity(fields)]: timing for fields, timing in pairs}
 
-    def share(self, key: Key, tuning_key: Any, started: float) -> Timings | None:
-        """Upload the timings that Triton has measured since the monotonic time `started`.
-
-        If others were stored first, return those.
-        """
-        seconds = time.monotonic() - started
-        timings = self._tuner.configs_timings
-        pairs = [(vars(_plain(config)), timing) for config, timing in timings.items()]
-        record = {"key": list(map(str, tuning_key)), "configs_timings": pairs}
-        reason = _machine_errors.pop(self._tuner, None)
-        if self._keywords.get("warmup"):
-            reason = "a warm-up launches nothing that could be timed"
-        elif reason is None and not _is_measured(timings[fastest(timings)]):
-            reason = "no config was measured"
-        if reason:
+    def share(self, key: Key, seconds: float) -> Timings | None:
+        """Upload the timings that Triton has measured. If others were stored first, return those."""
+        timings = self.tuner.configs_timings
+        if reason := self._reason_to_withhold(timings):
             reports.discard(key, self.name, reason)
             return None
+        pairs = [(vars(_plain(config)), timing) for config, timing in timings.items()]
+        record = {"key": list(map(str, self.tuning_key)), "configs_timings": pairs}
         # A benchmark may return NumPy's numbers.
         winner = results.put(key, json.dumps(record, default=float), seconds)
         return self.read(winner) if winner else None
 
     def prepare_first_launch(self, config: Any) -> None:
         """Leave the launch's arguments as tuning leaves them. An error from here is the user's own."""
-        tuner = self._tuner
+        tuner = self.tuner
         keywords = self._keywords | config.all_kwargs()
         named = tuner.nargs | keywords
         if tuner.user_defined_pre_hook or tuner.user_defined_post_hook:
             # Nothing says what the user's hooks do around a trial launch, so the winner gets one.
-            if config.pre_hook:
-                config.pre_hook(named)
-            tuner.pre_hook(named)
-            try:
-                tuner.fn.run(*self._arguments, **keywords)
-            except Exception as error:
-                tuner.post_hook(named, exception=error)
-                raise
-            tuner.post_hook(named, exception=None)
+            with self.turns.take():
+                if config.pre_hook:
+                    config.pre_hook(named)
+                tuner.pre_hook(named)
+                try:
+                    tuner.fn.run(*self._arguments, **keywords)
+                except Exception as error:
+                    tuner.post_hook(named, exception=error)
+                    raise
+                tuner.post_hook(named, exception=None)
         tuner.pre_hook(named, reset_only=True)
 
     def fits(self, config: Any) -> bool:
@@ -132,39 +142,80 @@ class Search:
         try:
             keywords = self._keywords | config.all_kwargs() | {"warmup": True}
             if config.pre_hook:  # It may set what the compiler reads, such as a descriptor's block shape.
-                config.pre_hook(self._tuner.nargs | self._keywords | config.all_kwargs())
-            compiled = self._tuner.fn.run(*self._arguments, **keywords)
+                config.pre_hook(self.tuner.nargs | self._keywords | config.all_kwargs())
+            compiled = self.tuner.fn.run(*self._arguments, **keywords)
             if compiled is not None and not self._keywords.get("warmup"):
                 compiled.run  # noqa: B018 - Loads it, which checks its needs against the GPU.
         except (CompileTimeAssertionFailure, OutOfResources, PTXASError):
             return False
         return True
 
+    def _watched_do_bench(self, *arguments: Any, **options: Any) -> Any:
+        """Report progress, and record why a config fails. Triton keeps only an infinite timing."""
+        results.report_progress()
+        self.turns.configs_timed += 1
+        try:
+            return self._do_bench(*arguments, **options)
+        except Exception as error:
+            self._failures.append(machine_errors.describe(error))
+            raise
+
+    def _reason_to_withhold(self, timings: Timings) -> str | None:
+        if self._keywords.get("warmup"):
+            return "a warm-up launches nothing that could be timed"
+        if reason := next(filter(None, self._failures), None):
+            return reason
+        untimed = sum(not _is_measured(timing) for timing in timings.values())
+        if not _is_measured(timings[fastest(timings)]):
+            return "no config was measured"
+        # A user's benchmark may have caught the error.
+        return "some of its configs have no timing" if untimed > len(self._failures) else None
+
     def _offered(self) -> dict[str, Any]:
         """Return the user's own config objects, by the fields that a result holds."""
         offered: dict[str, Any] = {}
-        for config, plain in zip(self._configs, self.plain_configs, strict=True):
+        for config, plain in zip(self.configs, self.plain_configs, strict=True):
             offered.setdefault(_identity(vars(plain)), config)
         return offered
 
-    def _benchmark(self) -> list[str]:
+    def _key_parts(self) -> KeyParts:
+        """Add to Triton's key what it leaves out: the settings, and the content of `ir_override` files."""
+        paths = sorted({config.ir_override for config in self.plain_configs if config.ir_override})
+        overrides = (hashlib.sha256(Path(path).read_bytes()).hexdigest()[:16] for path in paths)
+        settings = self._benchmark_settings() | self._compiler_settings() | settings_text.slowing_variables()
+        return (*map(repr, self.tuning_key), *overrides, *settings_text.format_settings(settings))
+
+    def _benchmark_settings(self) -> dict[str, object]:
         """Return how the kernel's timing differs from Triton's default. Pruning is in Triton's own key."""
-        tuner = self._tuner
+        tuner = self.tuner
         deprecated = {
             "warmup": tuner.num_warmups,
             "rep": tuner.num_reps,
             "cuda_graph": tuner.use_cuda_graph or None,
         }
         settings = {name: value for name, value in deprecated.items() if value is not None}
-        if not settings and tuner._do_bench is not None:
-            settings = {"do_bench": tuner._do_bench}
-        if any(config.pre_hook for config in self._configs):  # Each timed launch includes the hook.
-            settings["pre_hooks"] = [config.pre_hook for config in self._configs]
-        return settings_text.format_settings(settings)
+        if self._do_bench is tuner._do_bench:
+            settings = settings or {"do_bench": self._do_bench}
+        elif self._do_bench != triton.runtime.driver.active.get_benchmarker():  # It was assigned later.
+            settings["do_bench"] = self._do_bench
+        if any(config.pre_hook for config in self.configs):  # Each timed launch includes the hook.
+            settings["pre_hooks"] = [config.pre_hook for config in self.configs]
+        return settings
+
+    def _compiler_settings(self) -> dict[str, object]:
+        """Return what makes Triton compile other code, but is neither in its key nor in a variable."""
+        knobs = triton.knobs
+        settings = {
+            "debug": knobs.runtime.debug or self._keywords.get("debug", self._wrapped()[-1].debug),
+            "ptx_options": self._keywords.get("ptx_options"),
+            "instrumentation": getattr(knobs.compilation, "instrumentation_mode", None),
+            "stages": getattr(knobs.runtime, "add_stages_inspection_hook", None),
+        }
+        return {name: value for name, value in settings.items() if value}
 
     def _wrapped(self) -> list[Any]:
         """Return what the tuner wraps, from the outside in. The last is the kernel itself."""
-        layers = [self._tuner.fn]
+        layers = [self.tuner.fn]
         while not isinstance(layers[-1], triton.JITFunction):
             layers.append(layers[-1].fn)
         return layers
@@ -195,31 +246,7 @@ def _identity(fields: dict[str, Any]) -> str:
     return json.dumps({name: fields.get(name) for name in vars(triton.Config({}))}, sort_keys=True)
 
 
-@cache
-def _watch_benchmarks() -> None:
-    """Report the progress of each search, and record the errors that this machine causes.
-
-    Triton turns such errors into infinite timings, without the cause.
-    """
-    bench = Autotuner._bench
-
-    @wraps(bench)
-    def watched_bench(tuner: Any, /, *arguments: Any, **options: Any) -> Any:
-        do_bench = tuner.do_bench
-
-        def watched_do_bench(*arguments: Any, **options: Any) -> Any:
-            try:
-                return do_bench(*arguments, **options)
-            except Exception as error:
-                if reason := machine_errors.describe(error):
-                    _machine_errors[tuner] = reason
-                raise
-
-        results.report_progress()
-        tuner.do_bench = watched_do_bench
-        try:
-            return bench(tuner, *arguments, **options)
-        finally:
-            tuner.do_bench = do_bench
-
-    Autotuner._bench = watched_bench
+def _rebound(function: Any, old: object, new: object) -> Callable[[], None]:
+    """Return a copy of a nested function that sees `new` where the original sees `old`."""
+    cells = tuple(CellType(new) if cell.cell_contents is old else cell for cell in function.__closure__)
+    return FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)
