@@ -39,7 +39,7 @@ def test_triton_hit_leaves_what_tuning_leaves(gpu_machine):
 
 
 def test_triton_shares_nothing_from_a_faulty_machine(ns, gpu_machine):
-    cases = ["infinite", "nan", "disk-full"]
+    cases = ["infinite", "nan", "disk-full", "caught"]
     machine = gpu_machine("only", "triton_tuners")
     faulty = machine.run("faulty", "too-many-registers", *cases, "warm-up", fastest=1024)
     assert faulty.messages[0].endswith("its result is not shared, since no config was measured.")
@@ -49,7 +49,8 @@ def test_triton_shares_nothing_from_a_faulty_machine(ns, gpu_machine):
 
 
 def test_triton_weaker_search_has_its_own_entry(ns, gpu_machine):
-    weaker = [f"search:{name}" for name in ("rep", "warmup", "closure-1", "closure-2", "partial", "pruned")]
+    benchmarks = ("rep", "warmup", "closure-1", "closure-2", "partial", "pruned", "assigned")
+    weaker = [f"search:{name}" for name in (*benchmarks, "blocking", "ptxas", "debug")]
     machine = gpu_machine("only", "triton_tuners")
     assert set(column(machine.run(*weaker, fastest=512), "timed").values()) == {2}
     later = machine.run(*weaker, "search", fastest=1024)
@@ -127,7 +128,7 @@ def test_inductor_shares_nothing_if_the_gpu_had_no_memory_to_load_a_config(ns, g
 
 WEAKER_HELION_SEARCHES = [
     *("budget", "longer-budget", "generations", "effort", "overrides", "seeds", "timeout", "unchecked"),
-    *("ignore-errors", "benchmark", "algorithm", "neighbours", "options"),
+    *("ignore-errors", "benchmark", "algorithm", "neighbours", "options", "precision", "blocking"),
 ]
 UNSHARED_HELION_SEARCHES = ["filter", "strict-cache", "list", "skip-cache"]
 HELION_KEY_OF_THE_FIRST_RELEASE = (

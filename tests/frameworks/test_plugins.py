@@ -31,7 +31,8 @@ def test_one_machine_tunes_for_all_of_its_model_until_a_bump(ns, gpu_machine, fr
     assert (sorted(tuned.timed), tuned.chosen) == ([512, 1024], 512)
     assert tuned.messages == ["0 reused, 1 tuned and shared"]
 
-    reused = second.run(fastest=1024, STAND_IN_INDEX="1")
+    # A hit needs no directory that Helion can write.
+    reused = second.run(fastest=1024, STAND_IN_INDEX="1", HELION_CACHE_DIR="/dev/null/helion")
     assert (reused.timed, reused.chosen, reused.messages) == ([], 512, ["1 reused, 0 tuned"])
 
     elsewhere = first.run(fastest=1024, gpu=OTHER_H100)

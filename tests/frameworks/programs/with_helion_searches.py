@@ -19,6 +19,7 @@ SETTINGS = {
     "unchecked": {"autotune_accuracy_check": False},
     "ignore-errors": {"autotune_ignore_errors": True},
     "benchmark": {"autotune_benchmark_fn": lambda functions, **_: [1.0] * len(functions)},
+    "precision": {"dot_precision": "ieee"},
     "filter": {"autotune_config_filter": lambda config: config},
     "strict-cache": {"autotune_cache": "StrictLocalAutotuneCache"},
     "list": {"configs": [helion.Config(block_sizes=[size]) for size in (512, 1024)]},
@@ -27,6 +28,7 @@ SETTINGS = {
 VARIABLES = {
     "algorithm": {"HELION_AUTOTUNER": "PatternSearch"},
     "neighbours": {"HELION_CAP_AUTOTUNE_NUM_NEIGHBORS": "1"},
+    "blocking": {"CUDA_LAUNCH_BLOCKING": "1"},
     "skip-cache": {"HELION_SKIP_CACHE": "1"},
 }
 OPTIONS = {"options": {"copies": 1}}

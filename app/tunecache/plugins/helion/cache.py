@@ -4,76 +4,54 @@ import json
 import math
 import time
 from contextlib import ExitStack, suppress
-from functools import cache, wraps
+from functools import cache
 from importlib import import_module
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from helion import Config
-from helion.autotuner import cache_classes
-from helion.autotuner.base_cache import AutotuneCacheBase, should_skip_cache
+from helion.autotuner import LFBOTreeSearch, cache_classes
+from helion.autotuner.base_cache import AutotuneCacheBase, CacheKeyBase, should_skip_cache
 from helion.autotuner.base_search import BaseSearch
+from helion.autotuner.config_spec import ConfigSpec
 from helion.autotuner.local_cache import LocalAutotuneCache
-from helion.autotuner.remote_cache import RemoteAutotuneCache, RemoteCacheBackend
 
-from ..common import compat, keys, reports, results
+from ..common import compat, connection, keys, reports, results
 from ..common.keys import Key
+from . import failures
 from . import settings as helion_settings
 
-
-class _Backend(RemoteCacheBackend):
-    """The remote cache of one Helion search."""
-
-    def __init__(self, helion_cache: Any) -> None:
-        self.lost_race = False  # This is true if another config won over the last result that was put.
-        self.tuning_seconds: float | None = None
-        self.shareable = False
-        self._cache = helion_cache
-        self._name = helion_cache.kernel.kernel.name
-        self._prefix = f"{self._name} {helion_cache.autotuner.settings.autotune_effort} "
-        with reports.catch_errors():
-            # Helion's own key leaves out most settings, so a short search would be mistaken for a full one.
-            settings = helion_settings.changes(helion_cache.autotuner)
-            if settings is None or keys.ADDRESS in repr(helion_cache.key):
-                return
-            self._prefix += "".join(f"{setting} " for setting in settings)
-            self.shareable = True
-            # A forced search never looks its key up, but must still learn the epoch before it begins.
-            results.begin()
-
-    def get(self, key: str) -> str | None:
-        with reports.catch_errors():
-            if self.shareable and (stored := results.look_up(full_key := self.full_key(key))):
-                if not _is_usable(self._cache, stored.text):
-                    reports.warn_unusable_result(stored.digest, self._name)
-                    return None
-                results.count_hit(full_key)
-                return stored.text
-        return None
-
-    def put(self, key: str, data: str) -> None:
-        if not self.shareable:
-            return
-        with reports.catch_errors():
-            full_key = self.full_key(key)
-            search = self._cache.autotuner
-            if search._prepared and not math.isfinite(search.best_perf_so_far):
-                reports.discard(full_key, self._name, "no config was measured")
-                return
-            self.lost_race = results.put(full_key, data, self.tuning_seconds) is not None
-
-    def full_key(self, key: str) -> Key:
-        return Key("helion", keys.gpu(), _version(), self._prefix + key)
+NEEDS: compat.Needs = {
+    **failures.NEEDS,
+    AutotuneCacheBase: [
+        "autotune(self, skip_cache)",
+        "_run_autotune_trials",
+        "self.autotuner",
+        "self.kernel",
+    ],
+    LocalAutotuneCache: ["get(self)", "put(self, config)", "_get_local_cache_path(self)", "self.key"],
+    CacheKeyBase: ["stable_hash(self)"],
+    BaseSearch: [*failures.NEEDS[BaseSearch], "autotune", "self._prepared", "self.best_perf_so_far"],
+    LFBOTreeSearch: ["get_kwargs_from_profile(profile, settings)"],
+    Config: ["from_json", "to_json"],
+    ConfigSpec: ["normalize"],
+}
 
 
-def _is_usable(helion_cache: Any, result: str) -> bool:
-    """Return whether the kernel accepts a config. Helion would find out only by failing the compilation."""
-    try:
-        config = Config.from_json(json.loads(result)["config"])
-        helion_cache.kernel.config_spec.normalize(config)
-    except Exception:
-        return False
-    return True
+def install() -> None:
+    compat.require(NEEDS)
+    failures.install()
+    reports.watch_for_unshared_tuning(AutotuneCacheBase, "_run_autotune_trials", _kernel_name)
+    # A list of `configs` is searched without a cache.
+    reports.watch_for_unshared_tuning(BaseSearch, "autotune", _kernel_name)
+    cache_classes["LocalAutotuneCache"] = _SharedCache  # This is the name of Helion's default cache.
+
+
+def _kernel_name(search_or_cache: Any) -> str:
+    """Return a name for a warning. A function tuned with `helion.autotuner.external` has none."""
+    kernel = getattr(search_or_cache.kernel, "kernel", None)
+    return str(getattr(kernel, "name", "a function that Helion tunes"))
 
 
 @cache
@@ -86,73 +64,127 @@ def _version() -> str:
     return ",".join(releases)
 
 
-def install() -> None:
-    compat.require_parameters(RemoteAutotuneCache.autotune, "self", "skip_cache")
-    reports.watch_for_unshared_tuning(AutotuneCacheBase, "_run_autotune_trials", _kernel_name)
-    # A list of `configs` is searched without a cache.
-    reports.watch_for_unshared_tuning(BaseSearch, "autotune", _kernel_name)
-    cache_classes["LocalAutotuneCache"] = _SharedCache  # This is the name of Helion's default cache.
-    if benchmark_batch := getattr(BaseSearch, "benchmark_batch", None):  # Sharing works without it.
-
-        @wraps(benchmark_batch)
-        def report_and_benchmark(*arguments: Any, **options: Any) -> Any:
-            results.report_progress()
-            return benchmark_batch(*arguments, **options)
-
-        BaseSearch.benchmark_batch = report_and_benchmark
-
-
-def _kernel_name(search_or_cache: Any) -> str:
-    """Return a name for a warning. A function tuned with `helion.autotuner.external` has none."""
-    kernel = getattr(search_or_cache.kernel, "kernel", None)
-    return str(getattr(kernel, "name", "a function that Helion tunes"))
+def _key(helion_cache: Any) -> Key | None:
+    """Return a search's key, or None if it cannot be shared."""
+    search = helion_cache.autotuner
+    # From 1.5, Helion itself refuses to cache some searches.
+    if should_skip_cache() or not getattr(search, "_search_policy_cacheable", True):
+        return None
+    # Helion's own key leaves out most settings, so a short search would be mistaken for a full one.
+    settings = helion_settings.changes(search)
+    if settings is None or keys.ADDRESS in repr(helion_cache.key):
+        return None
+    # A forced search never looks its key up, but must still learn the epoch before it begins.
+    results.begin()
+    name, effort = _kernel_name(helion_cache), search.settings.autotune_effort
+    tuned = " ".join([name, effort, *settings, helion_cache.key.stable_hash()])
+    return Key("helion", keys.gpu(helion_cache.kernel.env.device.index), _version(), tuned)
 
 
-class _LocalResultsInOutage(LocalAutotuneCache):
-    """The fallback for a remote miss. Helion's own files survive a bump, so only an outage uses them."""
-
-    def get(self) -> Any:
-        return None if results.is_available() else super().get()
-
-
-class _SharedCache(RemoteAutotuneCache, _LocalResultsInOutage):
-    """Helion's cache, with tunecache as its source of results."""
+class _SharedCache(LocalAutotuneCache):
+    """The cache of one Helion search. If that cannot be shared, this behaves as Helion's own cache."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        # RemoteAutotuneCache.__init__ would load the backend from a variable, which children would inherit.
-        LocalAutotuneCache.__init__(self, *arguments, **options)
-        self._backend = _Backend(self)
-
-    def _search_policy_allows_cache_io(self) -> bool:
-        return self._backend.shareable and super()._search_policy_allows_cache_io()
-
-    def get(self) -> Any:
+        super().__init__(*arguments, **options)
+        self._shared_key: Key | None = None
+        self._failures: list[str] = []
+        self._tuning_seconds: float | None = None
+        self._epoch: str | None = None  # The search began in this epoch.
+        self._lost_race = False
         with reports.catch_errors():
-            return super().get()
-        return None
-
-    def _is_shared(self) -> bool:
-        return self._search_policy_allows_cache_io() and not should_skip_cache()
-
-    def _run_autotune_trials(self, *arguments: Any, **options: Any) -> Any:
-        key = None
-        with reports.catch_errors():
-            if self._is_shared():
-                key = self._backend.full_key(self.key.stable_hash())
-        if key:
-            reports.fail_if_frozen(key, self.kernel.kernel.name)
-        started = time.monotonic()
-        config = super()._run_autotune_trials(*arguments, **options)
-        self._backend.tuning_seconds = time.monotonic() - started
-        return config
+            self._shared_key = _key(self)
 
     def autotune(self, *, skip_cache: bool = False) -> Any:
         """Tune, unless another process is tuning or was first. A forced search keeps its own result."""
-        with ExitStack() as claim, reports.reported_by_plugin(self._is_shared()):
-            with reports.catch_errors():
-                if self._is_shared() and not skip_cache:
-                    claim.enter_context(results.claim(self._backend.full_key(self.key.stable_hash())))
+        with ExitStack() as claim, reports.reported_by_plugin(self._shared_key is not None):
+            if self._shared_key and not skip_cache:
+                with reports.catch_errors():
+                    claim.enter_context(results.claim(self._shared_key))
             config = super().autotune(skip_cache=skip_cache)
-        if self._backend.lost_race and not skip_cache and self.get() is not None:
+        if self._lost_race and not skip_cache and self.get() is not None:
             return super().autotune()
         return config
+
+    def get(self) -> Any:
+        if key := self._shared_key:
+            with reports.catch_errors():
+                if (config := self._shared_config(key)) is not None:
+                    return config
+                # Helion's own files survive a bump, so they are read only in an outage.
+                if results.is_available():
+                    return self._withheld_config(key)
+        return super().get()
+
+    def put(self, config: Any) -> None:
+        if (key := self._shared_key) is None:
+            super().put(config)
+            return
+        with reports.catch_errors():
+            result = self._save(config)
+            search = self.autotuner
+            if search._prepared and not math.isfinite(search.best_perf_so_far):
+                reports.discard(key, _kernel_name(self), "no config was measured")
+            elif self._failures:
+                reports.discard(key, _kernel_name(self), self._failures[0])
+                with suppress(OSError):
+                    self._withheld_path().write_text(json.dumps([key, self._epoch, result]))
+            else:
+                self._lost_race = results.put(key, result, self._tuning_seconds) is not None
+
+    def _run_autotune_trials(self, *arguments: Any, **options: Any) -> Any:
+        if self._shared_key:
+            reports.fail_if_frozen(self._shared_key, _kernel_name(self))
+            with reports.catch_errors():
+                self._epoch = results.epoch()
+        started = time.monotonic()
+        with failures.collected_in(self._failures):
+            config = super()._run_autotune_trials(*arguments, **options)
+        self._tuning_seconds = time.monotonic() - started
+        return config
+
+    def _shared_config(self, key: Key) -> Any:
+        if not (stored := results.look_up(key)):
+            return None
+        if (config := self._read(stored.text)) is None:
+            reports.warn_unusable_result(stored.digest, _kernel_name(self))
+            return None
+        results.count_hit(key)
+        self._save(config)
+        return config
+
+    def _withheld_config(self, key: Key) -> Any:
+        """Return what this machine has found and not shared, unless entries were invalidated since.
+
+        A search takes minutes, and its failure may recur, so without this every process would repeat it.
+        """
+        job = connection.config()
+        if not (job.frozen or job.warm or job.write_lock):
+            with suppress(OSError, ValueError):
+                saved_key, epoch, result = json.loads(self._withheld_path().read_text())
+                if Key(*saved_key) == key and epoch == results.epoch():
+                    return self._read(result)
+        return None
+
+    def _withheld_path(self) -> Path:
+        return Path(self._get_local_cache_path()).with_suffix(".withheld")
+
+    def _read(self, result: str) -> Any:
+        """Return a result's config if the kernel accepts it. Helion would just fail to compile another."""
+        try:
+            record = json.loads(result)
+            self.kernel.config_spec.normalize(Config.from_json(record["config"]))
+            config = Config.from_json(record["config"])
+            if hasattr(self, "_validate_config_policy"):  # Helion 1.4 has neither of these checks.
+                self._validate_config_policy(record)
+            return config if not hasattr(self, "_can_reuse") or self._can_reuse(config) else None
+        except Exception:
+            return None
+
+    def _save(self, config: Any) -> str:
+        """Write Helion's own file if that is possible, and return the result to share."""
+        text, record = config.to_json(), {}
+        with suppress(OSError):
+            super().put(config)
+            record = json.loads(self._get_local_cache_path().read_text())
+        # A search with other settings has the same file, and may have just replaced it.
+        return json.dumps(record | {"config": text}, indent=2)

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from enum import Enum
 from typing import Any
 
 from helion.autotuner import LFBOTreeSearch
@@ -39,6 +40,14 @@ _DEFAULTS: dict[str, object] = {
     "autotune_with_torch_compile_fusion": False,
     "autotune_worker_start_timeout": None,
     "disable_autotuner_heuristics": False,
+    # These change the code that is timed.
+    "debug_dtype_asserts": False,
+    "dot_precision": "tf32",
+    "fast_math": False,
+    "index_dtype": None,
+    "persistent_reserved_sms": 0,
+    "split_k_reduction": "accumulator",
+    "triton_do_not_specialize": False,
 }
 # The searches read these from the environment, without a field in Helion's settings.
 _VARIABLES = (
@@ -59,7 +68,7 @@ def changes(search: Any) -> list[str] | None:
     check = settings.autotune_baseline_accuracy_check_fn
     if settings.autotune_config_filter or not (check is None or type(check).__name__ == "AccuracyCheck"):
         return None
-    if (algorithm := search._algorithm_cache_policy()) is None:
+    if (algorithm := _algorithm(search)) is None:
         return None
     changed = {
         name.removeprefix("autotune_"): value
@@ -71,9 +80,20 @@ def changes(search: Any) -> list[str] | None:
             changed[name] = value.strip()
     if type(search) is not LFBOTreeSearch:
         changed[type(search).__qualname__] = algorithm
-    elif algorithm != _default_search(search)._algorithm_cache_policy():
+    elif algorithm != _algorithm(_default_search(search)):
         changed["options"] = algorithm  # For example, `kernel.autotune(args, copies=1)`.
-    return settings_text.format_settings(changed)
+    return settings_text.format_settings(changed | settings_text.slowing_variables())
+
+
+def _algorithm(search: Any) -> Any:
+    """Return the options of a search's algorithm, or None if they are not known."""
+    if hasattr(search, "_algorithm_cache_policy"):
+        return search._algorithm_cache_policy()
+    # Helion 1.4 lacks that method. Its main algorithms keep each option in an attribute of the same name.
+    names = inspect.signature(type(search)).parameters.keys() - {"kernel", "args"}
+    options = {name: getattr(search, name, NotImplemented) for name in names}
+    is_known = all(isinstance(value, int | float | Enum | None) for value in options.values())
+    return options if is_known else None
 
 
 def _default_search(search: Any) -> Any:
