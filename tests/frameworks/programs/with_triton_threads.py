@@ -4,9 +4,11 @@ It does so through several autotuners, and reports every output. With `in-turn`,
 another, which is the only way in which Triton by itself can tune them.
 """
 
+import gc
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import stand_in_gpu
@@ -16,7 +18,7 @@ import triton.language as tl
 
 THREADS = 8
 launched = threading.local()
-saved = []
+saved, tensors = [], []
 
 
 @triton.jit(do_not_specialize=["size"])
@@ -65,6 +67,7 @@ def outputs_of(number, options, start):
             total = torch.tensor([start(thread)], dtype=torch.int32)
             tuner[(1,)](total, 100 * number + size)
             outputs.append((total, launched.block))
+            tensors.append(weakref.ref(total))
         return outputs
 
     with ThreadPoolExecutor(1 if "in-turn" in sys.argv else THREADS) as pool:
@@ -77,4 +80,7 @@ sys.setswitchinterval(1000)
 stand_in_gpu._Launcher.__call__ = run_on_cpu
 for block in (512, 1024):
     add_size[(1,)](torch.zeros(1, dtype=torch.int32), 0, BLOCK=block, **triton.Config({}).all_kwargs())
-stand_in_gpu.report({name: outputs_of(number, *TUNERS[name]) for number, name in enumerate(TUNERS)})
+gc.disable()
+outputs = {name: outputs_of(number, *TUNERS[name]) for number, name in enumerate(TUNERS)}
+stand_in_gpu.report(outputs)
+assert not any(tensor() is not None for tensor in tensors), "a launch's tensor was kept alive"

@@ -18,7 +18,7 @@ from triton.runtime.errors import OutOfResources, PTXASError
 
 from ..common import keys, machine_errors, reports, results, settings_text
 from ..common.keys import Key
-from . import turns
+from .turns import Turns, turns_at
 
 Timings = dict[Any, Any]  # The keys are the user's own `Config` objects.
 KeyParts = tuple[str, ...]
@@ -42,20 +42,20 @@ class Search:
         self.tuning_key = tuning_key
         self.configs = configs
         self.plain_configs = [_plain(config) for config in configs]
-        self.turns = turns.at(tuner)
+        self.turns = turns_at(tuner)
         self.tuner = copy.copy(tuner)
         self.tuner.nargs = dict(zip(tuner.arg_names, self._arguments, strict=False))
         self._do_bench = self.tuner.do_bench
-        self.tuner.do_bench = self._watched_do_bench
+        self.tuner.do_bench = _watched(self._do_bench, self.turns, self._failures)
         self._copied = dict(vars(self.tuner))
         self.benchmark = _rebound(bench_fn, tuner, self.tuner)
 
     def finish(self) -> None:
         """Leave on the real tuner what the search has set on its copy."""
-        changes = vars(self.tuner).items()
-        vars(self._shared_tuner).update(
-            {name: value for name, value in changes if value is not self._copied.get(name)}
-        )
+        shared, own = vars(self._shared_tuner), vars(self.tuner)
+        shared.update({name: value for name, value in own.items() if value is not self._copied.get(name)})
+        # Triton gives these to its listener, and the thread that found the winner may not have set them yet.
+        shared.setdefault("configs_timings", {})
         if self.tuner.cache[self.tuning_key].pre_hook:  # Triton is about to give it these arguments.
             self._shared_tuner.nargs = self.tuner.nargs
 
@@ -150,16 +150,6 @@ class Search:
             return False
         return True
 
-    def _watched_do_bench(self, *arguments: Any, **options: Any) -> Any:
-        """Report progress, and record why a config fails. Triton keeps only an infinite timing."""
-        results.report_progress()
-        self.turns.configs_timed += 1
-        try:
-            return self._do_bench(*arguments, **options)
-        except Exception as error:
-            self._failures.append(machine_errors.describe(error))
-            raise
-
     def _reason_to_withhold(self, timings: Timings) -> str | None:
         if self._keywords.get("warmup"):
             return "a warm-up launches nothing that could be timed"
@@ -223,6 +213,24 @@ class Search:
 
 def fastest(timings: Timings) -> Any:
     return min(timings, key=timings.__getitem__)
+
+
+def _watched(do_bench: Callable[..., Any], turns: Turns, failures: list[str | None]) -> Callable[..., Any]:
+    """Return a benchmark that reports progress, and records why a config fails. Triton does not keep that.
+
+    It must not refer to the search, since that cycle would keep the launch's tensors in the GPU's memory.
+    """
+
+    def watched(*arguments: Any, **options: Any) -> Any:
+        results.report_progress()
+        turns.configs_timed += 1
+        try:
+            return do_bench(*arguments, **options)
+        except Exception as error:
+            failures.append(machine_errors.describe(error))
+            raise
+
+    return watched
 
 
 def _is_measured(timing: Any) -> bool:

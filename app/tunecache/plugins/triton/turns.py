@@ -39,5 +39,5 @@ _turns = WeakKeyDictionary[Any, Turns]()
 os.register_at_fork(after_in_child=_turns.clear)
 
 
-def at(tuner: Any) -> Turns:
+def turns_at(tuner: Any) -> Turns:
     return _turns.setdefault(tuner, Turns())
