@@ -37,18 +37,42 @@ def test_second_process_profiles_nothing_until_a_bump(ns, gpu_machine, gateway, 
 
     ns.post("bump")
     gateway.down = True
-    outage = machine.run(interface, fastest=64, options=gateway.options)
+    outage = machine.run(interface, fastest=64, options=gateway.options, STAND_IN_INDEX="1")
     assert (outage.timed, outage.chosen) == ([], tiled(32))
-    assert machine.run(interface, fastest=64).chosen == tiled(64)
+    assert machine.run(interface, fastest=64, STAND_IN_INDEX="1").chosen == tiled(64)
     assert counts(ns) == {"flashinfer": (2, 4)}
 
 
-def test_result_is_not_served_to_another_runner_or_one_that_rejects_it(gpu_machine):
+def test_result_is_not_served_to_another_runner_or_build_or_one_that_rejects_it(gpu_machine):
     machine = gpu_machine("only", "flashinfer")
     machine.run(fastest=32)
     assert machine.run("other-runner", fastest=64).chosen == tiled(64)
+    assert machine.run(fastest=64, FLASHINFER_JIT_DEBUG="1").chosen == tiled(64)
     rejected = machine.run("rejects-32", fastest=32)
     assert rejected.chosen == tiled(64) and "cannot be used" in rejected.messages[0]
+
+
+def test_operation_that_one_runner_cannot_run_is_shared(gpu_machine):
+    unsupported = {"LIBRARY_FAILURE": "No valid engine configs for this problem"}
+    tuned = gpu_machine("first", "flashinfer").run(fastest=32, options=["--warm", "--strict"], **unsupported)
+    assert (tuned.timed, tuned.chosen) == ([32, 64] * 2, tiled(32))
+    reused = gpu_machine("second", "flashinfer").run(fastest=64, options=["--frozen"], **unsupported)
+    assert (reused.timed, reused.chosen) == ([], tiled(32))
+
+
+@pytest.mark.parametrize(
+    ("variation", "failure", "name"),
+    [
+        ("v1", {"TILED_FAILURE": "CUDA error: CUBLAS_STATUS_EXECUTION_FAILED"}, "RuntimeError"),
+        ("v1", {"LIBRARY_FAILURE": "CUDA error: unspecified launch failure"}, "RuntimeError"),
+        ("out-of-memory", {}, "OutOfMemoryError"),
+    ],
+    ids=["one-tactic", "one-runner", "whole-search"],
+)
+def test_search_that_the_gpu_disturbed_is_reported_as_withheld(ns, gpu_machine, variation, failure, name):
+    completed = gpu_machine("only", "flashinfer").run(variation, fastest=32, **failure)
+    assert completed.messages[0].endswith(f"since some of its configs failed on this machine with {name}.")
+    assert ns.get("entries")["entries"] == []
 
 
 def test_machines_that_start_together_profile_each_bucket_once(gpu_machine):

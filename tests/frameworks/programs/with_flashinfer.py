@@ -11,6 +11,7 @@ import sys
 import weakref
 from importlib.metadata import entry_points
 from pathlib import Path
+from types import SimpleNamespace
 
 import stand_in_gpu
 import torch
@@ -27,7 +28,8 @@ class Tiled(TunableRunner):
         self.stages, self.first_expert = stages, first_expert
 
     def get_cache_key_extras(self, inputs):
-        return (self.first_expert,)
+        # FlashInfer's Sm120MoeTunableRunner has the GPU's index and name in the same way.
+        return (self.first_expert, stand_in_gpu.INDEX, torch.cuda.get_device_properties().name)
 
     def get_valid_tactics(self, inputs, profile):
         return [(block, "rows") for block in (32, 64) if self.validate_tactic(inputs, (block, "rows"))]
@@ -39,8 +41,10 @@ class Tiled(TunableRunner):
         return tactic
 
     def milliseconds(self, tactic):
-        if tactic == (32, "rows") and "out-of-memory" in sys.argv and rank == "1":
+        if tactic == (32, "rows") and "out-of-memory" in sys.argv and rank != "0":
             raise torch.cuda.OutOfMemoryError("CUDA out of memory")
+        if tactic == (32, "rows") and (failure := os.environ.get("TILED_FAILURE")):
+            raise RuntimeError(failure)
         return stand_in_gpu.milliseconds(tactic[0])
 
 
@@ -52,6 +56,8 @@ class Library(Tiled):
         return True
 
     def milliseconds(self, tactic):
+        if failure := os.environ.get("LIBRARY_FAILURE"):
+            raise RuntimeError(failure)
         return stand_in_gpu.milliseconds(128)
 
 
@@ -72,6 +78,7 @@ def profile(self, runner, inputs, tactic, tuning_config, input_tensor_batches=No
 
 inspect.unwrap(AutoTuner._profile_single_kernel).__code__ = profile.__code__
 torch.cuda.is_current_stream_capturing = lambda: False
+torch.cuda.cudart = lambda: SimpleNamespace(cudaGetLastError=lambda: 0)
 torch.cuda.get_device_name = lambda _: os.environ["STAND_IN_GPU"]
 if "vllm-worker" in sys.argv:
     os.environ["TUNECACHE_PLUGINS"] = "all"

@@ -2,12 +2,14 @@
 
 import inspect
 import json
+import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from enum import Enum
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from flashinfer import autotuner
@@ -17,6 +19,17 @@ from ..common.keys import Key
 
 # This is whether a search hit, the runner's index, the tactic and more.
 Selection = tuple[bool, int, Any, Any]
+
+# These build FlashInfer's kernels without optimization, or with other flags.
+_SLOWING_VARIABLES = ("FLASHINFER_JIT_DEBUG", "FLASHINFER_EXTRA_CUDAFLAGS")
+
+
+class Winner(NamedTuple):
+    """The best of the tactics that ran."""
+
+    runner_index: int
+    tactic: Any
+    timings: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -31,6 +44,11 @@ class Search:
     inputs: list[Any]
     candidates: Any
     profile: Any
+
+    @property
+    def lookup(self) -> tuple[Any, ...]:
+        """The arguments by which FlashInfer's cache methods identify a search."""
+        return self.op, self.runners, self.shapes, self.config, self.inputs
 
     def own_key(self, runner: Any) -> Any:
         """Return the key under which FlashInfer looks for this runner as the winner."""
@@ -47,11 +65,12 @@ class Search:
         measurement = tuner._effective_measure_policy
         return settings_text.digest(
             {
-                "device": keys.gpu(),
+                **self._unusual_settings(),
+                "device": keys.gpu(self._gpu_index()),
                 "libraries": _libraries(),
-                "runners": [settings_text.without_gpu_index(runner) for runner in offered],
+                "runners": [self._without_gpu_index(runner) for runner in offered],
                 "arguments": [_constructor_arguments(runner) for runner in self.runners],
-                "candidates": [settings_text.without_gpu_index(candidate) for candidate in candidates or ()],
+                "candidates": [self._without_gpu_index(candidate) for candidate in candidates or ()],
                 "blocked": [
                     tuner._blocklist._invalid.get(f"{self.op}::{type(runner).__name__}") or None
                     for runner in self.runners
@@ -76,28 +95,47 @@ class Search:
         )
         ranks = f" on {len(digests)} ranks" if len(digests) > 1 else ""
         choice = f"{self.op}({shapes}){ranks} {settings_text.digest({'ranks': digests})}"
-        return Key("flashinfer", keys.gpu(), version, choice)
+        return Key("flashinfer", keys.gpu(self._gpu_index()), version, choice)
 
-    def result(self, winner_key: Any, tactic: Any, timings: dict[str, Any]) -> str | None:
-        """Return a result as JSON, or None if another process could not apply it."""
-        for index, runner in enumerate(self.runners):
-            # FlashInfer builds the winner's key from the tensors that it timed, so it may match no runner's.
-            if self.own_key(runner) == winner_key:
-                name = type(runner).__name__
-                config = {"runner": index, "name": name, "tactic": autotuner._tactic_to_json(tactic)}
-                with suppress(TypeError, ValueError):
-                    return json.dumps({"config": config, "timings": timings}, allow_nan=False)
+    def result(self, winner: Winner) -> str | None:
+        """Return a result as JSON, or None if its tactic cannot be written so."""
+        config = {
+            "runner": winner.runner_index,
+            "name": type(self.runners[winner.runner_index]).__name__,
+            "tactic": autotuner._tactic_to_json(winner.tactic),
+        }
+        with suppress(TypeError, ValueError):
+            return json.dumps({"config": config, "timings": winner.timings}, allow_nan=False)
         return None
 
-    def read(self, result: str) -> tuple[Any, Any, dict[str, Any]] | None:
-        """Return the winner's key, tactic and timings, or None if the result's runner is not offered."""
+    def read(self, result: str) -> Winner | None:
+        """Return a result's winner, or None if its runner is not offered."""
         stored = json.loads(result)
         config, timings = stored["config"], stored.get("timings")
         if config["runner"] >= len(self.runners):
             return None
-        winner_key = self.own_key(self.runners[config["runner"]])
         tactic = autotuner._json_to_tactic(config["tactic"])
-        return winner_key, tactic, timings if isinstance(timings, dict) else {}
+        return Winner(config["runner"], tactic, timings if isinstance(timings, dict) else {})
+
+    def _gpu_index(self) -> int:
+        tensors = (tensor for tensor in self.inputs if isinstance(tensor, torch.Tensor) and tensor.is_cuda)
+        return int(next((tensor.device.index for tensor in tensors), torch.cuda.current_device()))
+
+    def _without_gpu_index(self, text: str) -> str:
+        """Return a runner's key as it would be on GPU 0. One has the bare index, before the GPU's name."""
+        index = self._gpu_index()
+        name = re.escape(repr(torch.cuda.get_device_properties(index).name))
+        return settings_text.without_gpu_index(re.sub(rf"\b{index}(?=, {name})", "0", text))
+
+    def _unusual_settings(self) -> dict[str, object]:
+        settings = settings_text.slowing_variables(*_SLOWING_VARIABLES)
+        # Without that variable, FlashInfer takes a verbose build for a debug build.
+        if "FLASHINFER_JIT_DEBUG" not in os.environ:
+            settings |= settings_text.slowing_variables("FLASHINFER_JIT_VERBOSE")
+        delay = self.tuner.stream_delay_micro_secs
+        if delay != inspect.signature(autotuner.AutoTuner).parameters["stream_delay_micro_secs"].default:
+            settings["delay"] = delay
+        return settings
 
 
 @cache
