@@ -45,6 +45,7 @@ _DEFAULTS: dict[str, object] = {
     "dot_precision": "tf32",
     "fast_math": False,
     "index_dtype": None,
+    "megakernel_timeline": None,
     "persistent_reserved_sms": 0,
     "split_k_reduction": "accumulator",
     "triton_do_not_specialize": False,
