@@ -138,11 +138,15 @@ HELION_KEY_OF_THE_FIRST_RELEASE = (
 
 def test_helion_weaker_search_has_its_own_entry_and_the_default_keeps_its_key(ns, gpu_machine):
     machine = gpu_machine("only", "helion_searches")
-    assert set(column(machine.run(*WEAKER_HELION_SEARCHES, "filter", fastest=512), "timed").values()) == {2}
+    searches = ["filter", *WEAKER_HELION_SEARCHES]
+    assert column(machine.run(*searches, fastest=512), "timed") == dict.fromkeys(searches, 2)
     later = machine.run(*WEAKER_HELION_SEARCHES, "default", "harmless", fastest=1024)
     assert column(later, "timed") == dict.fromkeys([*WEAKER_HELION_SEARCHES, "harmless"], 0) | {"default": 2}
     assert len(entries(ns)) == len(WEAKER_HELION_SEARCHES) + 1
-    assert entries(ns)[-1]["hlo"] == HELION_KEY_OF_THE_FIRST_RELEASE
+    default = entries(ns)[-1]
+    assert re.fullmatch(r"double full \w{64}", default["hlo"])
+    if default["version"].startswith("1.6.1,"):  # The hash is Helion's own.
+        assert default["hlo"] == HELION_KEY_OF_THE_FIRST_RELEASE
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Has Helion tune one kernel with each of the searches that the arguments name, and reports on each."""
 
+import inspect
 import json
 import os
 import sys
@@ -7,6 +8,8 @@ from unittest import mock
 
 import stand_in_gpu
 from with_helion import double, helion, search, x
+
+from helion.autotuner.base_search import BaseSearch  # isort: skip
 
 SETTINGS = {
     "budget": {"autotune_budget_seconds": 1},
@@ -34,6 +37,10 @@ VARIABLES = {
 OPTIONS = {"options": {"copies": 1}}
 
 helion.autotuner.PatternSearch.autotune = helion.autotuner.FiniteSearch._autotune_with_logging = search
+# Helion 1.4 has no method between the one that the plugin watches and its real search.
+if not hasattr(BaseSearch, "_autotune_with_logging"):
+    helion.autotuner.FiniteSearch.stand_in = search
+    inspect.unwrap(BaseSearch.autotune).__code__ = (lambda self: self.stand_in()).__code__
 report = {}
 for name in sys.argv[1:]:
     stand_in_gpu.timed.clear()
