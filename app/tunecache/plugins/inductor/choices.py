@@ -12,7 +12,7 @@ from torch._inductor import config
 
 from ..common import keys, results, settings_text
 from ..common.keys import Key
-from . import configs as inductor_configs
+from . import benchmarks
 
 _KIND = "inductor-template"
 Result = dict[str, Any]
@@ -54,7 +54,7 @@ def key(device: Any, choice: str, settings: dict[str, object]) -> Key:
     is_cpu = device.type == "cpu"
     settings = settings | {
         "deterministic": torch.are_deterministic_algorithms_enabled(),
-        "benchmark": inductor_configs.benchmark_changes(),
+        "benchmark": benchmarks.changed_settings(is_cpu=is_cpu),
     }
     for name in _CPU_BACKEND_SETTINGS if is_cpu else _GPU_BACKEND_SETTINGS:
         value = reduce(getattr, name.split("."), torch.backends)

@@ -1,39 +1,16 @@
-"""Checks that Inductor could have found a stored config, and finds what belongs in its key."""
+"""Checks that Inductor could have found a stored config."""
 
 import json
 from typing import Any
 
-import torch._inductor.config
-
-from ..common import settings_text
-
-# Inductor writes its other search settings into each kernel's source, which its own key covers.
-_BENCHMARK_DEFAULTS = {
-    "inductor_default_autotune_rep": 100,
-    "inductor_default_autotune_warmup": 25,
-    "use_experimental_benchmarker": True,
-    "use_torch_profiler_benchmarker": False,
-}
 _GRIDS_OF_USER_KERNELS = ("FixedGrid", "PrecomputedGrid")
-
-
-def benchmark_changes() -> list[str]:
-    """Return the benchmark settings that differ from Inductor's defaults, as text for a key."""
-    config = torch._inductor.config
-    changes = {
-        name: value
-        for name, default in _BENCHMARK_DEFAULTS.items()
-        if (value := getattr(config, name, default)) != default
-    }
-    if distortion := getattr(config.test_configs, "distort_benchmarking_result", None):
-        changes["distort_benchmarking_result"] = distortion
-    return settings_text.format_settings(changes)
 
 
 def as_tuned(loaded: Any, offered: list[Any], inductor_meta: dict[str, Any]) -> Any:
     """Return the config that tuning would have ended with, or None if it could not have chosen `loaded`."""
-    is_user_kernel = inductor_meta.get("grid_type") in _GRIDS_OF_USER_KERNELS
-    if is_user_kernel:
+    if any(loaded is config for config in offered):
+        return loaded
+    if inductor_meta.get("grid_type") in _GRIDS_OF_USER_KERNELS:
         # The offered object has what JSON loses, such as tuples and `num_ctas`.
         return next((config for config in offered if not _differences(config, loaded)), None)
     sizes = [size for name, size in loaded.kwargs.items() if "BLOCK" in name]
