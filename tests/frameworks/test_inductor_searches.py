@@ -1,5 +1,6 @@
 """Inductor's searches under failures, unusual settings, and threads."""
 
+import re
 
 import pytest
 
@@ -8,6 +9,16 @@ pytestmark = pytest.mark.frameworks
 
 def entries(ns):
     return ns.get("entries")["entries"]
+
+
+def test_template_search_is_shared_only_if_each_failure_is_known_to_be_the_candidates(ns, gpu_machine):
+    shared = ["too-large", "too-large:subprocess", "healthy:subprocess"]
+    withheld = ["cuda-error", "infinite", "zero", "cuda-error:subprocess", "crash:subprocess"]
+    completed = gpu_machine("only", "inductor_failures").run(*shared, *withheld, fastest=None)
+    assert [completed.chosen[case] for case in shared] == [64, 64, 32]
+    assert completed.chosen.keys() == {*shared, *withheld}
+    # The program multiplies matrices of 64 rows for its first argument, 128 for the second, and so on.
+    assert sorted(int(re.search(r"', (\d+),", entry["hlo"])[1]) for entry in entries(ns)) == [64, 128, 192]
 
 
 def test_descent_that_skipped_a_config_for_a_cuda_error_is_not_shared(ns, gpu_machine):

@@ -63,14 +63,10 @@ def test_choices_reach_every_gpu_of_the_model_and_a_bump_reaches_the_graph_cache
     assert (plain.from_graph_cache, plain.timed) == (True, [])
 
 
-def test_another_precision_is_tuned_apart_and_inductors_own_files_serve_an_outage(ns, gpu_machine, gateway):
-    gpu_machine("first", "inductor_templates").run("padding-wins", fastest=32)
-    machine = gpu_machine("second", "inductor_templates")
+def test_another_precision_is_tuned_apart(gpu_machine):
+    machine = gpu_machine("only", "inductor_templates")
+    machine.run(fastest=32)
     assert machine.run("tf32", fastest=64).messages == ["0 reused, 2 tuned and shared"]
-    machine.run(fastest=64)
-    gateway.down = True
-    outage = machine.run(fastest=64, options=gateway.options, TORCHINDUCTOR_FX_GRAPH_CACHE="0")
-    assert (outage.timed, choices(outage), outage.messages[-1]) == ([], (32, True), "0 reused, 0 tuned")
 
 
 def test_choice_among_the_candidates_that_had_memory_is_kept_only_until_a_bump(ns, gpu_machine):
@@ -96,3 +92,5 @@ def test_time_is_reported_if_the_user_has_turned_the_remote_cache_off(ns, gpu_ma
     assert completed.messages[0].endswith("most of all to Inductor's choice of a template for mm.")
     assert float(completed.messages[0].split()[0]) >= 0.2
     assert ns.get("entries")["entries"] == []
+    # That graph's choices are not the fleet's.
+    assert machine.run(fastest=64).chosen == 64

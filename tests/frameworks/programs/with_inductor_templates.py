@@ -3,6 +3,7 @@
 import logging
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import precompiling
@@ -53,6 +54,14 @@ def one_candidate_per_block(candidates):
     return [next(candidate for candidate in candidates if block_of(candidate) == block) for block in BLOCKS]
 
 
+def compile_empty_graph():
+    with FakeTensorMode(shape_env=ShapeEnv()) as mode:
+        x = torch.empty(1, device=stand_in_gpu.DEVICE)
+        graph = make_fx(lambda x: (torch.empty_like(x),))(x)
+    with V.set_fake_mode(mode), torch._guards.tracing(torch._guards.TracingContext(mode)):
+        compile_fx_inner(graph, [x])
+
+
 logging.disable()  # Inductor logs a traceback for a candidate that fails.
 config.max_autotune = True
 config.max_autotune_gemm_backends = "TRITON"
@@ -71,12 +80,14 @@ with FakeTensorMode(shape_env=ShapeEnv()) as mode:
     x, y = (
         torch.empty(shape, device=stand_in_gpu.DEVICE, dtype=torch.half) for shape in ((256, 255), (255, 256))
     )
-    graph = make_fx(lambda x, y: (x @ y,))(x, y)
+    graph = make_fx(lambda x, y: (x @ y, x) if "other-graph" in sys.argv else (x @ y,))(x, y)
 # The pass that finds matmuls to pad needs a real GPU, so this is what it would have found.
 mat1, mat2, product, _ = graph.graph.nodes
 match = SimpleNamespace(kwargs={"mat1": mat1, "mat2": mat2}, output_node=lambda: product)
 with V.set_fake_mode(mode), torch._guards.tracing(torch._guards.TracingContext(mode)):
     padded = getattr(pad_mm, "should_pad_bench", pad_mm.should_pad)(match, x, y, torch.ops.aten.mm)
+    if "other-thread" in sys.argv:
+        ThreadPoolExecutor().submit(compile_empty_graph).result()
     compiled = compile_fx_inner(graph, [x, y])
 block = int(re.search(r"BLOCK_M : tl.constexpr = (\d+)", compiled.source_code)[1])
 stand_in_gpu.report(

@@ -28,9 +28,7 @@ FRAMEWORKS = (
         package="torch",
         modules={
             "torch._inductor.runtime.triton_heuristics": "inductor.kernels",
-            "torch._inductor.select_algorithm": "inductor.templates",
-            "torch._inductor.fx_passes.pad_mm": "inductor.padding",
-            "torch._inductor.codecache": "inductor.graphs",
+            "torch._inductor.compile_fx": "inductor.compiler",
         },
     ),
     Framework(plugin="helion", package="helion", modules={"helion": "helion.cache"}),

@@ -15,6 +15,17 @@ from ..common import compat, reports, results
 from ..common.keys import Key
 from . import choices as inductor_choices
 
+_DECIDE = "_should_pad_bench" if hasattr(pad_mm, "_should_pad_bench") else "_should_pad"  # It was renamed.
+NEEDS: compat.Needs = {
+    pad_mm: [
+        f"{_DECIDE}(match, mat1, ...)",
+        "get_cached_should_pad(key)",
+        "set_cached_should_pad(key, value)",
+        "get_cached_base_mm_benchmark_time(key)",
+    ],
+    config: ["post_grad_fusion_options", "run_autoheuristic"],
+}
+
 _read_decision = pad_mm.get_cached_should_pad
 _write_decision = pad_mm.set_cached_should_pad
 _read_unpadded_time = pad_mm.get_cached_base_mm_benchmark_time
@@ -24,7 +35,7 @@ _read_unpadded_time = pad_mm.get_cached_base_mm_benchmark_time
 class _Decision:
     """A decision that Inductor is making."""
 
-    device: Any
+    operand: Any
     claims: ExitStack
     missed_key: Key | None = None
     missed_at: float = 0.0
@@ -35,11 +46,7 @@ _decision = ContextVar[_Decision | None]("decision", default=None)
 
 
 def install() -> None:
-    compat.require_parameters(_read_decision, "key")
-    compat.require_parameters(_write_decision, "key", "value")
-    compat.require_parameters(_read_unpadded_time, "key")
-    name = "_should_pad_bench" if hasattr(pad_mm, "_should_pad_bench") else "_should_pad"  # It was renamed.
-    setattr(pad_mm, name, _wrap_decision(getattr(pad_mm, name)))
+    setattr(pad_mm, _DECIDE, _wrap_decision(getattr(pad_mm, _DECIDE)))
     pad_mm.get_cached_should_pad = _find
     pad_mm.set_cached_should_pad = _share
     pad_mm.get_cached_base_mm_benchmark_time = _find_unpadded_time
@@ -48,11 +55,10 @@ def install() -> None:
 def _wrap_decision(decide: Callable[..., bool]) -> Callable[..., bool]:
     @wraps(decide)
     def run(match: Any, mat1: Any, *arguments: Any, **options: Any) -> bool:
-        # In deterministic mode, nothing may depend on a timing.
-        if not inductor_choices.is_enabled() or getattr(config, "deterministic", False):
+        if not inductor_choices.is_enabled():
             return decide(match, mat1, *arguments, **options)
         with ExitStack() as claims:
-            decision = _Decision(mat1.device, claims)
+            decision = _Decision(mat1, claims)
             claims.callback(_decision.reset, _decision.set(decision))
             own = decide(match, mat1, *arguments, **options)
         return own if decision.shared is None else decision.shared
@@ -67,19 +73,21 @@ def _find(key: str) -> Any:
                 "margin": config.post_grad_fusion_options.get("shape_padding_multiplier"),
                 "heuristic": config.run_autoheuristic("pad_mm"),
             }
-            full_key = inductor_choices.key(decision.device, f"pad_mm{key}", settings)
+            full_key = inductor_choices.key(decision.operand.device, f"pad_mm{key}", settings)
             if result := inductor_choices.find(full_key, decision.claims):
                 should_pad = result["config"]["pad"]
                 inductor_choices.record_hit(full_key)
-                with suppress(OSError):
+                with suppress(Exception):  # A damaged or read-only file must not undo the hit.
                     if _read_decision(key) != should_pad:
                         _write_decision(key, should_pad)
                 return should_pad
             decision.missed_key = full_key
             decision.missed_at = time.monotonic()
             # Inductor's own file survives a bump, so it is read only in an outage.
-            if results.is_available():
-                return None
+            own = None if results.is_available() else _read_decision(key)
+            if own is not None:
+                inductor_choices.record_use_in_outage(full_key, {"config": {"pad": own}})
+            return own
     return _read_decision(key)
 
 

@@ -15,13 +15,26 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from torch._inductor import config, select_algorithm
+from torch._inductor import config, ir, select_algorithm
 from torch._inductor.codecache import PersistentCache
 from torch._inductor.select_algorithm import AlgorithmSelectorCache
 
-from ..common import compat, keys, machine_errors, reports, results, settings_text
+from ..common import compat, keys, reports, results, settings_text
 from . import choices as inductor_choices
+from . import failures, sources
 from .choices import Result
+
+NEEDS: compat.Needs = {
+    AlgorithmSelectorCache: ["__call__(self, name, choices, input_nodes, layout, ...)"],
+    PersistentCache: [
+        "lookup(self, choices, op, inputs, benchmark, hint_override)",
+        "get_local_cache",
+        "update_local_cache",
+    ],
+    ir.ChoiceCaller: ["hash_key", "self.description", "self.layout", "self.name"],
+    select_algorithm: ["ExternKernelCaller", "TritonTemplateCaller"],
+    config: ["autotune_multi_device"],
+}
 
 Timings = dict[Any, float]  # The keys are Inductor's candidates.
 Benchmark = Callable[[list[Any]], Timings]
@@ -31,8 +44,6 @@ _SHAREABLE = ("ExternKernelCaller", "TritonTemplateCaller", "CppTemplateCaller",
 
 _select = AlgorithmSelectorCache.__call__
 _lookup = PersistentCache.lookup
-_benchmark_choice = AlgorithmSelectorCache.benchmark_choice.__func__
-_log_compile_errors = select_algorithm._log_autotune_exceptions
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +69,8 @@ class _Search:
         self.hint_override = hint_override
         layout = candidates[0].layout
         settings = {"candidates": sorted(self.ids.values()), "hint": hint_override, "output": layout.dtype}
+        if getattr(candidates[0], "_benchmark_with_cudagraphs", False):
+            settings["cudagraphs"] = True
         self.key = inductor_choices.key(layout.device, f"{op}({inputs})", settings)
 
     def find(self, claims: ExitStack | None) -> Timings | None:
@@ -68,22 +81,21 @@ class _Search:
         return timings
 
     def share(self, measured: Timings, seconds: float) -> Timings:
-        """Upload the timings, and return those to use. A candidate that did not compile has none."""
+        """Upload the timings, and return those to use."""
+        result = self.result(measured)
+        if reason := failures.describe(self.ids, measured):
+            inductor_choices.withhold(self.key, result, self.name, reason)
+            return measured
+        return self._read(inductor_choices.share(self.key, result, seconds)) or measured
+
+    def result(self, measured: Timings) -> Result:
+        """Return the timings as they are stored. A candidate that did not compile has none."""
         timings: dict[str, float | None] = dict.fromkeys(self.ids.values())
         for candidate in sorted(measured, key=measured.__getitem__, reverse=True):
             if math.isfinite(measured[candidate]):
                 timings[self.ids[candidate]] = measured[candidate]
         winner = min(measured, key=measured.__getitem__)
-        result = {"config": {"candidate": self.ids[winner], "name": _name(winner)}, "timings": timings}
-        errors = (getattr(candidate, "tunecache_machine_error", None) for candidate in self.ids)
-        reason = (
-            next(filter(None, errors), None) if math.isfinite(measured[winner]) else "nothing was measured"
-        )
-        if reason:
-            reports.discard(self.key, self.name, reason)
-            inductor_choices.keep(self.key, result, results.epoch())
-            return measured
-        return self._read(inductor_choices.share(self.key, result, seconds)) or measured
+        return {"config": {"candidate": self.ids[winner], "name": _name(winner)}, "timings": timings}
 
     def _read(self, result: Result) -> Timings | None:
         stored = result.get("timings", {})
@@ -96,12 +108,12 @@ class _Search:
 
 
 def _candidate_id(candidate: Any) -> str:
-    """Return a hash of a candidate's code. Inductor's own covers the GPU's index."""
+    """Return a hash of a candidate's code. Inductor's own differs between like machines."""
     path = getattr(getattr(candidate, "bmreq", None), "module_path", None)
     if not path and keys.ADDRESS in candidate.hash_key():
         raise ValueError(f"the candidate {candidate.name} has a memory address in its hash")
     code = Path(path).read_text(encoding="utf-8") if path else candidate.hash_key()
-    return settings_text.digest({"name": _name(candidate), "code": settings_text.without_gpu_index(code)})
+    return settings_text.digest({"name": _name(candidate), "code": sources.neutral(code)})
 
 
 def _name(candidate: Any) -> str:
@@ -110,13 +122,8 @@ def _name(candidate: Any) -> str:
 
 
 def install() -> None:
-    compat.require_parameters(_lookup, "self", "choices", "op", "inputs", "benchmark", "hint_override")
-    compat.require_parameters(_benchmark_choice, "cls", "choice", "autotune_args")
-    compat.require_parameters(_log_compile_errors, "exceptions")
     AlgorithmSelectorCache.__call__ = _select_with_claims
-    AlgorithmSelectorCache.benchmark_choice = classmethod(_watched_benchmark_choice)
     PersistentCache.lookup = _shared_lookup
-    select_algorithm._log_autotune_exceptions = _record_compile_errors
 
 
 @wraps(_select)
@@ -124,12 +131,13 @@ def _select_with_claims(
     selector: Any, name: str, choices: Any, input_nodes: Any, layout: Any, *arguments: Any, **options: Any
 ) -> Any:
     with ExitStack() as claims:
-        selection = _Selection(
-            claims,
-            needs_all_ranks=bool(options.get("is_collective")),
-            times_at_once=layout.device.type == "cpu" or not options.get("return_multi_template"),
-        )
-        claims.callback(_selection.reset, _selection.set(selection))
+        with reports.catch_errors():
+            selection = _Selection(
+                claims,
+                needs_all_ranks=bool(options.get("is_collective")),
+                times_at_once=layout.device.type == "cpu" or not options.get("return_multi_template"),
+            )
+            claims.callback(_selection.reset, _selection.set(selection))
         return _select(selector, name, choices, input_nodes, layout, *arguments, **options)
 
 
@@ -158,10 +166,10 @@ def _shared_lookup(
             return look_up_locally(self, benchmark and reports.unshared_tuning(name)(benchmark))
         if timings is None:
             # Inductor's own file survives a bump, so it is read only in an outage.
-            if not results.is_available():
-                with reports.catch_errors():
-                    if len(local := look_up_locally(self, None)) == len(choices):
-                        return local
+            with reports.catch_errors():
+                if not results.is_available() and len(local := look_up_locally(self, None)) == len(choices):
+                    inductor_choices.record_use_in_outage(search.key, search.result(local))
+                    return local
             if benchmark is None:
                 return {}
             started = time.monotonic()
@@ -171,9 +179,9 @@ def _shared_lookup(
         elif benchmark:
             with reports.catch_errors():
                 inductor_choices.record_hit(search.key)
-    timings = {candidate: timings[candidate] for candidate in choices}
+    timings = {candidate: timings.get(candidate, math.inf) for candidate in choices}
     if benchmark:
-        with suppress(OSError, ValueError):
+        with suppress(Exception):  # A damaged or read-only file must not undo the hit.
             if look_up_locally(self, None) != timings:
                 look_up_locally(_without_entry(self, op, inputs, hint_override), lambda _: timings)
     return timings
@@ -186,6 +194,7 @@ def _search_of(choices: list[Any], op: str, inputs: str, hint_override: int | No
         not (choices and inductor_choices.is_enabled())
         or (selection and selection.needs_all_ranks)
         or getattr(config, "pipeline_max_autotune_gemm", False)  # This times them without a lookup.
+        or (config.autotune_multi_device and " + " in keys.visible_devices())  # Any model may time them.
         or not all(map(_is_shareable, choices))
     ):
         return None
@@ -212,21 +221,3 @@ def _without_entry(cache: Any, op: str, inputs: str, hint_override: int | None) 
     entries = cache.get_local_cache()
     entries.get(op, {}).pop(inputs if hint_override is None else f"{inputs}_{hint_override}", None)
     return SimpleNamespace(get_local_cache=lambda: entries, update_local_cache=cache.update_local_cache)
-
-
-@wraps(_benchmark_choice)
-def _watched_benchmark_choice(cls: type, choice: Any, autotune_args: Any) -> Any:
-    """Report progress, and record an error that this machine causes. Inductor just skips the candidate."""
-    results.report_progress()
-    try:
-        return _benchmark_choice(cls, choice, autotune_args)
-    except Exception as error:
-        choice.tunecache_machine_error = machine_errors.describe(error)
-        raise
-
-
-@wraps(_log_compile_errors)
-def _record_compile_errors(exceptions: list[tuple[Any, Exception]]) -> None:
-    for candidate, error in exceptions:
-        candidate.tunecache_machine_error = machine_errors.describe(error)
-    _log_compile_errors(exceptions)

@@ -1,0 +1,37 @@
+"""The choices that are built into a graph are shared, and a bump reaches whoever can compile again."""
+
+import pytest
+
+pytestmark = pytest.mark.frameworks
+
+
+def test_saved_graph_loads_after_a_bump_or_from_before_tunecache_and_can_be_saved_again(
+    ns, gpu_machine, tmp_path
+):
+    plain, shared, again = (tmp_path / f"{name}.bin" for name in ("plain", "shared", "again"))
+    machine = gpu_machine("only", "inductor_saved_graph")
+    machine.run_standalone(f"save={plain}", fastest=None)
+    first = machine.run(f"load={plain}", f"save={shared}", fastest=None)
+    assert (first.timed, first.messages[1:]) == (["library"], ["0 reused, 1 tuned and shared"])
+
+    ns.post("bump")
+    bumped = machine.run(f"load={shared}", f"save={again}", fastest=None)
+    assert bumped.messages[0].startswith("warning: a saved graph has choices built in")
+    assert (bumped.timed, bumped.messages[1:]) == (["library"], ["0 reused, 1 tuned and shared"])
+
+
+def test_invalidation_reaches_a_graph_that_was_compiled_beside_another_or_in_an_outage(
+    ns, gpu_machine, gateway
+):
+    machine = gpu_machine("only", "inductor_templates")
+    machine.run("other-thread", fastest=32)
+    (padding,) = (entry for entry in ns.get("entries")["entries"] if entry["hlo"].startswith("pad_mm"))
+    ns.post("invalidate", digests=[padding["digest"]])
+    assert not machine.run("padding-wins", fastest=32).from_graph_cache
+
+    gateway.down = True
+    outage = machine.run("other-graph", fastest=64, options=gateway.options)
+    assert (outage.from_graph_cache, outage.timed, outage.chosen) == (False, [], 32)
+    assert outage.report["padded"]
+    ns.post("bump")
+    assert machine.run("other-graph", fastest=64).chosen == 64
