@@ -4,6 +4,8 @@ import pytest
 
 pytestmark = pytest.mark.frameworks
 
+FUSED, APART = {"epilogue": 1, "combo": 1}, {"epilogue": 2, "combo": 2}  # These count the graphs' kernels.
+
 
 def test_saved_graph_loads_after_a_bump_or_from_before_tunecache_and_can_be_saved_again(
     ns, gpu_machine, tmp_path
@@ -35,3 +37,19 @@ def test_invalidation_reaches_a_graph_that_was_compiled_beside_another_or_in_an_
     assert outage.report["padded"]
     ns.post("bump")
     assert machine.run("other-graph", fastest=64).chosen == 64
+
+
+def test_like_machines_fuse_alike_until_a_bump_and_a_failing_one_decides_nothing(ns, gpu_machine):
+    failing = gpu_machine("failing", "inductor_fusion").run("fusion-wins", "failing", fastest=None)
+    assert failing.chosen == APART
+    assert "fused kernel was tuned, but its result is not shared" in failing.messages[0]
+    tuned = gpu_machine("first", "inductor_fusion").run("fusion-wins", fastest=None)
+    assert tuned.chosen == FUSED
+
+    machine = gpu_machine("second", "inductor_fusion")
+    unlike = {"STAND_IN_INDEX": "1", "TORCHINDUCTOR_AUTOTUNE_REMOTE_CACHE": "1"}
+    reused = machine.run(fastest=None, options=["--frozen"], **unlike)
+    assert (reused.timed, reused.chosen) == ([], FUSED)
+    ns.post("bump")
+    again = machine.run(fastest=None, **unlike)
+    assert (again.from_graph_cache, again.chosen) == (0, APART)

@@ -1,7 +1,7 @@
 """The `inductor-template` kind, for the choices that PyTorch Inductor makes while it compiles a graph.
 
-A result either names the fastest of an operation's templates and has the timings of all, or says whether to
-pad a matmul.
+A result names the fastest of an operation's templates and has the timings of all, or says whether to pad a
+matmul, or has the timing of a kernel that Inductor might fuse.
 """
 
 import math
@@ -17,8 +17,11 @@ NAME = "inductor-template"
 def _check_result(result: JsonObject, limits: Limits) -> None:
     config, timings = result.get("config"), result.get("timings")
     if not isinstance(config, dict):
-        raise InvalidInputError("the result needs a config: an object that has either pad or candidate.")
+        raise InvalidInputError("the result needs a config: an object that has candidate, pad or usable.")
     if isinstance(config.get("pad"), bool):
+        return
+    if isinstance(config.get("usable"), bool):
+        _check_fused_kernel(result.get("milliseconds"), is_usable=config["usable"])
         return
     if not isinstance(timings, dict):
         raise InvalidInputError("the result needs timings: an object with each candidate's milliseconds.")
@@ -28,6 +31,17 @@ def _check_result(result: JsonObject, limits: Limits) -> None:
     winner = config.get("candidate")
     if not (measured and isinstance(winner, str) and timings.get(winner) == min(measured)):
         raise InvalidInputError("the config's candidate must be the one with the shortest timing.")
+
+
+def _check_fused_kernel(milliseconds: object, *, is_usable: bool) -> None:
+    if not (isinstance(milliseconds, list) and len(milliseconds) in (1, 2)):
+        raise InvalidInputError("the result needs milliseconds: a list of one or two timings.")
+    # A timing can be negative, since Inductor subtracts the time that it takes to copy the inputs.
+    measured = [time for time in milliseconds if time is not None]
+    if not all(type(time) in (int, float) and -math.inf < time < math.inf for time in measured):
+        raise InvalidInputError("each timing must be a finite number, or null for a failure.")
+    if is_usable != (measured == milliseconds):
+        raise InvalidInputError("the config's usable must be false if a timing is null, and true otherwise.")
 
 
 KIND = json_result.define_kind(

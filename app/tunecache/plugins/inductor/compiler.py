@@ -9,12 +9,12 @@ def install() -> None:
     try:
         # If `kernels` has failed, this raises the same error again, so that there is only one warning.
         compat.require(kernels.NEEDS)
-        from . import choices, failures, graphs, padding, templates
+        from . import choices, failures, fusion, graphs, padding, templates
 
-        for part in (choices, failures, graphs, padding, templates):
+        for part in (choices, failures, fusion, graphs, padding, templates):
             compat.require(part.NEEDS)
     except Exception:
         kernels.uninstall()
         raise
-    for part in (failures, graphs, padding, templates):
+    for part in (failures, fusion, graphs, padding, templates):
         part.install()
