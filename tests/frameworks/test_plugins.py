@@ -167,12 +167,14 @@ def test_loser_of_a_race_adopts_the_winner_where_the_hook_allows(ns, gpu_machine
     assert len(conflict["rivals"]) == 1
 
 
-def test_inductor_asks_in_its_forked_compile_workers(ns, gpu_machine):
+def test_inductor_asks_in_its_forked_compile_workers_unless_the_plugin_is_off(ns, gpu_machine):
     assert gpu_machine("first", "inductor").run("workers", fastest=512).messages == [
         "0 reused, 1 tuned and shared"
     ]
     reused = gpu_machine("second", "inductor").run("workers", fastest=1024)
     assert (reused.timed, reused.chosen, reused.messages) == ([], 512, ["1 reused, 0 tuned"])
+    unserved = gpu_machine("third", "inductor_unserved").run("workers", fastest=1024)
+    assert (unserved.chosen, unserved.stderr.count("the inductor plugin is off")) == (1024, 1)
 
 
 @pytest.mark.parametrize("where", ["in-process", "workers"])

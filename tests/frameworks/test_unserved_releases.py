@@ -9,7 +9,7 @@ from tests.support.processes import ROOT
 
 pytestmark = pytest.mark.frameworks
 
-PLUGINS = ["triton", "helion", "flashinfer"]
+PLUGINS = ["triton", "inductor", "helion", "flashinfer"]
 
 
 def private_names_used(plugin):

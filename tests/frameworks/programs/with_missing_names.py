@@ -23,11 +23,10 @@ from tunecache.plugins.bootstrap.frameworks import FRAMEWORKS  # noqa: E402
 (framework,) = (framework for framework in FRAMEWORKS if framework.plugin == plugin)
 for module in framework.modules:
     import_module(module)
-parts = [import_module(f"tunecache.plugins.{part}") for part in framework.modules.values()]
-names = {
-    (owner, need.partition("(")[0]) for part in parts for owner, needs in part.NEEDS.items() for need in needs
-}
-for path in Path(parts[0].__file__).parent.glob("*.py"):
+names = set()
+for path in Path(import_module(f"tunecache.plugins.{plugin}").__file__).parent.glob("[!_]*.py"):
+    table = getattr(import_module(f"tunecache.plugins.{plugin}.{path.stem}"), "NEEDS", {})
+    names |= {(owner, need.partition("(")[0]) for owner, needs in table.items() for need in needs}
     for node in ast.parse(path.read_text()).body:
         if isinstance(node, ast.ImportFrom) and node.module and node.module.startswith(framework.package):
             owner = import_module(node.module)
@@ -51,7 +50,10 @@ def renamed(code, name):
 
 def remove(owner, name):
     for holder in getattr(owner, "__mro__", [owner]):
-        if name in vars(holder):
+        if inspect.ismodule(holder):
+            vars(holder).pop(name, None)
+            vars(holder).get("_config", {}).pop(name, None)  # Inductor keeps its settings there.
+        elif name in vars(holder):
             delattr(holder, name)
         elif name.startswith("self."):
             getattr(holder, "__dataclass_fields__", {}).pop(name[5:], None)
@@ -65,7 +67,8 @@ def state():
     for name, table in list(found.items()):
         if isinstance(table, dict) and "__" not in name:
             found |= {f"{name}[{key!r}]": value for key, value in table.items()}
-    return {name: id(value) for name, value in found.items()} | dict(os.environ), found
+    variables = {name: value for name, value in os.environ.items() if name != "TUNECACHE_UNSERVED_PYTORCH"}
+    return {name: id(value) for name, value in found.items()} | variables, found
 
 
 def turn_on():
