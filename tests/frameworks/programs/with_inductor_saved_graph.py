@@ -23,6 +23,7 @@ cpp_template.precompile = lambda _: None
 cpp_template.benchmark = lambda *_, **__: 2.0
 config.max_autotune = True
 config.compile_threads = 1
+config.pattern_matcher = False  # Its patterns take seconds to load.
 config.cpp.vec_isa_ok = True
 config.cpp_cache_precompile_headers = False
 torch.set_num_threads(1)
