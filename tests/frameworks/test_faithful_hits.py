@@ -108,9 +108,9 @@ def test_inductor_shares_no_unmeasured_or_weaker_result(ns, gpu_machine, framewo
         f'exec {real}/ptxas-blackwell "$@"\n'
     )
     faulty.chmod(0o755)
-    completed = gpu_machine("faulty", "inductor").run(
-        "descent", "quiet", fastest=512, TRITON_PTXAS_BLACKWELL_PATH=str(faulty)
-    )
+    # From release 3.9, Triton uses the second for an H100.
+    paths = dict.fromkeys(("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH"), str(faulty))
+    completed = gpu_machine("faulty", "inductor").run("descent", "quiet", fastest=512, **paths)
     assert "ptxas failed on this machine" in completed.messages[0]
     assert entries(ns) == []
 

@@ -18,8 +18,8 @@ from triton.backends.nvidia.driver import CudaDriver
 
 INDEX = int(os.environ.get("STAND_IN_INDEX", "0"))
 DEVICE = f"cuda:{INDEX}"
-# These are a module, a function, and the numbers of registers and spills. PyTorch 2.9 returns no module.
-LOADED_KERNEL = (1, 1, 32, 0) if torch.__version__ >= "2.10" else (1, 32, 0)
+# These are a module, a function, and the numbers of registers and spills. PyTorch 2.11 returns no module.
+LOADED_KERNEL = (1, 1, 32, 0) if torch.__version__ >= "2.12" else (1, 32, 0)
 launches, launched_warps, timed = [], [], []
 _started_cuda_in = []
 
