@@ -1,17 +1,12 @@
-import os
-import subprocess
-
 import pytest
 
 from tests.frameworks.gpu_machine import GpuMachine
-from tests.support.processes import ROOT
+from tests.support import frameworks
 
 
 @pytest.fixture(scope="session")
 def frameworks_python():
-    if python := os.environ.get("TEST_FRAMEWORKS_PYTHON"):
-        return python
-    return subprocess.check_output([ROOT / "scripts/frameworks-env"], text=True).strip()
+    return frameworks.frameworks_python()
 
 
 @pytest.fixture

@@ -1,49 +1,15 @@
-import json
 import os
-import subprocess
 import sys
-from dataclasses import dataclass
-from pathlib import Path
+import time
 
 import pytest
 
-from tests.support.machine import Machine
+from tests.gpu.gpus import Builder, Gpu, installed_releases
+from tests.support.frameworks import frameworks_python
+from tests.support.xla import python_with
 
-PYTHON = os.environ.get("TEST_GPU_PYTHON") or sys.executable
-
-
-@dataclass
-class Outcome:
-    """What a program reported, and what `tunecache run --json` said about it."""
-
-    report: dict
-    summary: dict
-    warnings: list[str]
-
-
-class RealMachine:
-    """A machine with this GPU, and empty local caches for tunecache and every framework."""
-
-    def __init__(self, ns, folder):
-        self.folder = folder
-        self._machine = Machine(ns, folder, jax=None)
-
-    def run(self, framework, *, options=(), status=0, **variables):
-        variables |= {
-            f"{name}_CACHE_DIR": str(self.folder / name) for name in ("TRITON", "TORCHINDUCTOR", "HELION")
-        }
-        variables |= {
-            "FLASHINFER_WORKSPACE_BASE": str(self.folder),
-            "JAX_PLATFORMS": "cuda",
-            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-            "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
-        }
-        program = Path(__file__).parent / f"programs/with_{framework}.py"
-        done = self._machine.run("--json", *options, "--", PYTHON, program, env=variables, status=status)
-        report = json.loads(done.stdout.splitlines()[-1]) if done.stdout.endswith("}\n") else {}
-        summary = json.loads(done.lines[-1])
-        print(self.folder.name, framework, *options, report, summary, sep="\n  ")
-        return Outcome(report, summary, [line for line in done.warnings if line.startswith("tunecache:")])
+# This leaves a minute for the installation, so that `make test-gpu` ends within 8 minutes whatever hangs.
+REAL_DEADLINE = time.monotonic() + 7 * 60
 
 
 @pytest.fixture
@@ -52,10 +18,30 @@ def ns(embedded):
 
 
 @pytest.fixture
-def machine(ns, tmp_path, framework):
-    """Return a function that creates a machine with the given name."""
-    package = {"inductor": "torch"}.get(framework, framework)
-    is_missing = f"import importlib.util, sys; sys.exit(importlib.util.find_spec({package!r}) is None)"
-    if subprocess.run([PYTHON, "-c", is_missing]).returncode:
-        pytest.skip(f"{PYTHON} has no {package}")
-    return lambda name: RealMachine(ns, tmp_path / name)
+def gpu(request):
+    framework, is_simulated, jax_release = request.param
+    python = os.environ.get("TEST_GPU_PYTHON") or _default_python(framework, is_simulated, jax_release)
+    installed = installed_releases(python)
+    if not installed:
+        pytest.fail(f"{python} has neither JAX nor PyTorch. Name another in TEST_GPU_PYTHON.", pytrace=False)
+    if framework not in installed:
+        pytest.skip(f"{python} does not have {framework}")
+    return Gpu(framework, python, is_simulated, time.monotonic() + 3600 if is_simulated else REAL_DEADLINE)
+
+
+def _default_python(framework, is_simulated, jax_release):
+    if not is_simulated:
+        return sys.executable
+    if framework == "jax":
+        return python_with(jax_release)
+    return frameworks_python()
+
+
+@pytest.fixture
+def first(gpu, ns, tmp_path):
+    return Builder(gpu, ns, tmp_path / "first", fastest=16)
+
+
+@pytest.fixture
+def second(gpu, ns, tmp_path):
+    return Builder(gpu, ns, tmp_path / "second", fastest=64)

@@ -1,4 +1,4 @@
-"""Counts what a PyTorch program times, and prints its report."""
+"""What the PyTorch programs share. `simulate.py` replaces `to_gpu` and `check_output`."""
 
 import json
 import time
@@ -7,6 +7,14 @@ import torch
 
 timed = []
 _started = time.monotonic()
+
+
+def to_gpu(tensor):
+    return tensor.cuda()
+
+
+def check_output(compute, expected):
+    torch.testing.assert_close(compute().cpu(), expected, atol=1e-2, rtol=1e-2, check_dtype=False)
 
 
 def count_calls(owner, method):
@@ -21,5 +29,5 @@ def count_calls(owner, method):
 
 def report(chosen):
     seconds = time.monotonic() - _started
-    facts = {"gpu": torch.cuda.get_device_name(), "release": torch.__version__}
-    print(json.dumps({"timed": len(timed), "chosen": chosen, "seconds": seconds, **facts}))
+    gpu = torch.cuda.get_device_name()
+    print(json.dumps({"timed": len(timed), "chosen": chosen, "seconds": seconds, "gpu": gpu}))

@@ -19,12 +19,13 @@ class SplitMatmul(TunableRunner):
 
 reporting.count_calls(AutoTuner, "_profile_single_kernel")
 config = TuningConfig(dynamic_tensor_specs=(DynamicTensorSpec((0,), (0,), BUCKETS, lambda size: size),))
-weights = torch.randn(1024, 2048, device="cuda")
+weights = reporting.to_gpu(torch.randn(1024, 2048))
 runners = [SplitMatmul()]
 
 
 def choose(size):
-    return AutoTuner.get().choose_one("split", runners, config, [torch.ones(size, 1024).cuda(), weights])[1]
+    tokens = reporting.to_gpu(torch.ones(size, 1024))
+    return AutoTuner.get().choose_one("split", runners, config, [tokens, weights])[1]
 
 
 with autotuner.autotune():

@@ -1,12 +1,12 @@
 """Compiles and runs a training step with matmuls and a convolution, and prints the configs that XLA chose."""
 
-import hashlib
 import json
 import re
 import time
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 WIDTH = 1024
 
@@ -20,23 +20,17 @@ def loss(weights, images):
     return jnp.mean(((scores @ hidden) @ weights["down"]).astype(jnp.float32) ** 2)
 
 
+device = jax.devices()[0]
 shapes = {"filter": (3, 3, 32, 64), "up": (1024, WIDTH), "down": (WIDTH, 512)}
-weights = {name: jnp.full(shape, 0.01, jnp.bfloat16) for name, shape in shapes.items()}
-images = jnp.ones((16, 32, 32, 32), jnp.bfloat16)
-lowered = jax.jit(jax.value_and_grad(loss)).lower(weights, images)
+# These are made with NumPy, so that the training step is the only compile.
+weights = {name: np.full(shape, 0.01, jnp.bfloat16) for name, shape in shapes.items()}
+images = np.ones((16, 32, 32, 32), jnp.bfloat16)
+on_gpu = jax.sharding.NamedSharding(jax.sharding.Mesh([device], ["x"]), jax.sharding.PartitionSpec())
+lowered = jax.jit(jax.value_and_grad(loss), in_shardings=on_gpu).lower(weights, images)
 started = time.monotonic()
 compiled = lowered.compile()
 seconds = time.monotonic() - started
 value, _ = compiled(weights, images)
-assert jnp.isfinite(value)
+assert np.isfinite(float(value))
 configs = sorted(re.findall(r"backend_config=(\{.*\})", compiled.as_text()))
-print(
-    json.dumps(
-        {
-            "chosen": hashlib.sha256("\n".join(configs).encode()).hexdigest() if configs else None,
-            "seconds": seconds,
-            "gpu": jax.devices()[0].device_kind,
-            "release": jax.__version__,
-        }
-    )
-)
+print(json.dumps({"chosen": configs, "seconds": seconds, "gpu": device.device_kind}))

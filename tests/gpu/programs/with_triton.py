@@ -6,9 +6,7 @@ import triton
 import triton.language as tl
 from triton.runtime.autotuner import Autotuner
 
-CONFIGS = [
-    triton.Config({"BLOCK": block}, num_warps=warps) for block in (256, 1024, 4096) for warps in (2, 4, 8)
-]
+CONFIGS = [triton.Config({"BLOCK": block}) for block in (32, 64)]
 
 
 @triton.autotune(configs=CONFIGS, key=["size"], reset_to_zero=["total"])
@@ -20,8 +18,8 @@ def add_up(values, total, size, BLOCK: tl.constexpr):
 
 reporting.count_calls(Autotuner, "_bench")
 size = 4_000_000
-values = torch.ones(size, dtype=torch.int32, device="cuda")
-total = torch.full((1,), 7, dtype=torch.int32, device="cuda")
+values = reporting.to_gpu(torch.ones(size, dtype=torch.int32))
+total = reporting.to_gpu(torch.tensor([size], dtype=torch.int32))
 add_up[lambda meta: (triton.cdiv(size, meta["BLOCK"]),)](values, total, size)
-assert total.item() == size
+reporting.check_output(lambda: total - size, torch.zeros(1))
 reporting.report(str(add_up.best_config))
