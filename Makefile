@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2
 
-.PHONY: install serve test test-cluster test-unit test-xla test-frameworks test-packaging test-gpu bench faults lint schemas constraints
+.PHONY: install serve test test-cluster test-unit test-xla test-frameworks test-releases test-sharing test-packaging test-gpu gpu-wheels bench faults lint schemas constraints
 
 install: .venv/.installed
 
@@ -32,13 +32,34 @@ test-frameworks: .venv/.installed-dev
 	scripts/onednn-env
 	JAX_PLATFORMS=cpu $(PYTEST) -m frameworks $(ARGS)
 
+# The sets are those of scripts/frameworks-env. uv compiles no bytecode, so Python must be free to write it.
+SETS = vllm sglang h100 newest
+test-releases: TESTS = tests/frameworks tests/gpu --ignore tests/frameworks/test_onednn.py
+test-sharing: TESTS = tests/gpu/test_gpu.py::test_second_machine_tunes_nothing_until_a_bump
+test-releases test-sharing: .venv/.installed-dev
+	failed=; for set in $(SETS); do \
+	  python=$$(scripts/frameworks-env $$set) && \
+	  TEST_FRAMEWORKS_PYTHON=$$python TEST_GPU_PYTHON=$$python PYTHONDONTWRITEBYTECODE= JAX_PLATFORMS=cpu \
+	    $(PYTEST) -m 'frameworks or xla' $(TESTS) $(ARGS) || failed="$$failed $$set"; \
+	done; \
+	[ -z "$$failed" ] || { echo "These sets failed:$$failed" >&2; exit 1; }
+
 test-packaging: .venv/.installed-dev
 	scripts/install-test-servers
 	$(PYTEST) -m packaging $(ARGS)
 
-# TEST_GPU_PYTHON names a Python that has JAX or PyTorch for CUDA.
-test-gpu: .venv/.installed-dev
-	$(BIN)/pytest -m gpu -rP tests/gpu $(ARGS)
+# TEST_GPU_PYTHON names a Python that has JAX or PyTorch for CUDA. With WHEELS, nothing is downloaded.
+GPU_VENV := .tools/gpu
+GPU_TOOLS := pytest pytest-xdist hypothesis
+test-gpu: $(if $(WHEELS),$(GPU_VENV)/.installed-wheels,.venv/.installed-dev)
+	TEST_GPU_PYTHON="$${TEST_GPU_PYTHON:-$(PYTHON)}" $(<D)/bin/pytest -m gpu tests/gpu \
+	  --numprocesses auto --maxprocesses 8 --dist worksteal -rsfEP $(ARGS)
+
+# PYTHON must be of the same minor version as on the machine with the GPU.
+gpu-wheels:
+	$(if $(WHEELS),,$(error Name a folder for the wheels, as in: make gpu-wheels WHEELS=wheels))
+	$(PYTHON) -m pip download --quiet --only-binary :all: --constraint constraints.txt --dest "$(WHEELS)" \
+	  . $(GPU_TOOLS) hatchling editables pip
 
 bench: .venv/.installed-dev
 	scripts/install-test-servers
@@ -79,3 +100,10 @@ $(BIN)/pip:
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@ .venv/.installed
+
+# pip runs from its own wheel, since many images have a Python that cannot put pip into a new environment.
+$(GPU_VENV)/.installed-wheels: pyproject.toml constraints.txt
+	$(PYTHON) -m venv --clear --without-pip $(@D)
+	$(@D)/bin/python "$$(ls "$(WHEELS)"/pip-*.whl | tail -n 1)/pip" install --quiet --disable-pip-version-check \
+	  --no-index --find-links "$(WHEELS)" --constraint constraints.txt --editable . $(GPU_TOOLS)
+	touch $@

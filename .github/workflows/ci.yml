@@ -72,18 +72,7 @@ jobs:
           python-version: |
             3.12
             3.11
-      - uses: mamba-org/setup-micromamba@v3
-        with:
-          init-shell: none
-      # XLA needs ptxas, nvlink and libdevice to compile for a GPU, and it loads the CUDA runtime.
-      - name: Install the CUDA tools
-        run: |
-          cuda="$RUNNER_TEMP/cuda"
-          micromamba create --yes --quiet --prefix "$cuda" --override-channels --channel conda-forge \
-            cuda-version=13.0 cuda-nvcc-tools cuda-nvvm-tools cuda-cudart
-          echo "$cuda/bin" >> "$GITHUB_PATH"
-          echo "CUDA_ROOT=$cuda" >> "$GITHUB_ENV"
-          echo "LD_LIBRARY_PATH=$cuda/targets/x86_64-linux/lib:$LD_LIBRARY_PATH" >> "$GITHUB_ENV"
+      - uses: ./.github/actions/cuda-tools
       - run: make test-xla
 
   frameworks:
