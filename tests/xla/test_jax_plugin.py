@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from tests.support import missing_names
 from tests.support.machine import Machine
 from tests.support.processes import ROOT, free_port, wait_until
 from tests.support.samples import H100, entry, fingerprint_entry
@@ -383,3 +384,11 @@ def test_enable_serves_a_process_that_has_imported_jax_and_a_forked_child(ns, ma
         ]
         assert job.finish() == []
     assert (ns.export()[1]["entries"], ns.get("stats")["misses"]) == (2, 2)
+
+
+@both_formats
+def test_plugin_warns_once_and_changes_nothing_whichever_name_is_missing(ns, machines, release):
+    variables = environment(dir=machines[0].state, url=ns.server.url) | {"PYTHONPATH": str(ROOT / "app")}
+    command = [python_with(release), missing_names.PROGRAM, "jax"]
+    report = json.loads(subprocess.check_output(command, env=variables))
+    missing_names.assert_one_warning_and_no_change("jax", report)

@@ -83,7 +83,7 @@ def test_wider_search_is_given_no_entry_and_its_other_winner_is_a_conflict(ns, m
     ns.write({"digest": digest, "result": gemm(77)})
     wider = {"XLA_FLAGS": "--xla_gpu_exhaustive_tiling_search=true"}
     assert machine.run(*pretend_xla(), env=wider).found == {}
-    assert [conflict["digest"] for conflict in ns.get("conflicts")["conflicts"]] == [digest]
+    assert [conflict["entry"]["digest"] for conflict in ns.get("conflicts")["conflicts"]] == [digest]
     frozen = machine.look("--frozen", env=wider)
     assert len(frozen.found) == len(cache_files(CLASSIC / "dir"))
     assert "--xla_gpu_shard_autotuning=false" in frozen.environment["XLA_FLAGS"]

@@ -5,7 +5,7 @@ import hook turns the error into one warning, so a release that the plugin canno
 """
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import CodeType
 from typing import Any
 
@@ -55,15 +55,3 @@ def _mentioned_names(code: object) -> Iterator[str]:
         yield from code.co_names
         for constant in code.co_consts:
             yield from _mentioned_names(constant)
-
-
-def require_parameters(function: Callable[..., Any], *names: str) -> None:
-    """Raise TypeError if a function's parameters have changed. The plugin must then not replace it."""
-    if tuple(inspect.signature(function).parameters) != names:
-        raise TypeError(f"{function.__qualname__} no longer takes ({', '.join(names)})")
-
-
-def require_attributes(owner: object, *names: str) -> None:
-    """Raise AttributeError if a module or class has lost a name that the plugin will use later."""
-    for name in names:
-        getattr(owner, name)

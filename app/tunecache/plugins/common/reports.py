@@ -23,8 +23,8 @@ def warn(message: str) -> None:
 
 
 @cache
-def warn_or_fail_if_frozen(message: str) -> None:
-    """Report a kernel that has no result in the cache. This fails any run that vouches for its kernels."""
+def warn_or_fail_check(message: str) -> None:
+    """Report a kernel that has no result in the cache. This fails a run that must check every kernel."""
     if not connection.notify("fail" if connection.config().check_option else "warn", message=message):
         connection.log(message)
 
@@ -36,7 +36,7 @@ def warn_unusable_result(digest: str, kernel: str) -> None:
 def discard(key: Key, kernel: str, reason: str) -> None:
     """Report that a kernel was tuned, and why its result must not be shared."""
     connection.notify("discard", key=key)
-    warn_or_fail_if_frozen(f"{kernel} was tuned, but its result is not shared, since {reason}.")
+    warn_or_fail_check(f"{kernel} was tuned, but its result is not shared, since {reason}.")
 
 
 def fail_if_frozen(key: Key, kernel: str) -> None:
@@ -59,7 +59,7 @@ def catch_errors() -> Iterator[None]:
         cause = f"{type(error).__name__}."
         with suppress(Exception):  # A framework's error may fail to print.
             cause = str(error) if isinstance(error, PluginError) else f"{error!r}."
-        warn_or_fail_if_frozen(f"a kernel is tuned without the cache: {cause}")
+        warn_or_fail_check(f"a kernel is tuned without the cache: {cause}")
 
 
 @contextmanager

@@ -39,7 +39,7 @@ class Group:
             store.wait(names, _TIMEOUT)
         except DistError:
             self._is_complete = False
-            reports.warn_or_fail_if_frozen(
+            reports.warn_or_fail_check(
                 "FlashInfer's tactics are not shared, since a rank of the tuning group does not answer. "
                 "Turn the flashinfer plugin on in every rank."
             )

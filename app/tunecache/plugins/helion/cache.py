@@ -158,7 +158,7 @@ class _SharedCache(LocalAutotuneCache):
         A search takes minutes, and its failure may recur, so without this every process would repeat it.
         """
         job = connection.config()
-        if not (job.frozen or job.warm or job.write_lock):
+        if not (job.warm or job.check_option):
             with suppress(OSError, ValueError):
                 saved_key, epoch, result = json.loads(self._withheld_path().read_text())
                 if Key(*saved_key) == key and epoch == results.epoch():

@@ -135,7 +135,7 @@ def _holds(key: Key, digest: str, epoch: str | None) -> bool:
         return stored == digest
     # Nothing is invalidated within an epoch, so the choice was never shared, as under a read token.
     job = connection.config()
-    return epoch is not None and epoch == results.epoch() and not (job.frozen or job.warm or job.write_lock)
+    return epoch is not None and epoch == results.epoch() and not (job.warm or job.check_option)
 
 
 def _stored_digest(key: Key) -> str | None:

@@ -29,6 +29,12 @@ from ..protocol import entry_sets, xla_options
 from ..protocol.xla_options import OLDEST_JAX, OTHER_XLA_PACKAGES
 from . import ranks
 
+NEEDS: compat.Needs = {
+    compiler: ["backend_compile_and_load(backend, module, executable_devices, options, host_callbacks)"],
+    xla_client: ["get_topology_for_devices"],
+    xla_client.CompileOptions: ["env_option_overrides", "executable_build_options"],
+}
+
 _GPU_PLATFORMS = ("gpu", "cuda", "rocm")
 _MISS = "No cached config found"
 _UNKNOWN_OPTION = "No such compile option"
@@ -55,11 +61,8 @@ class _Plan:
 def install() -> None:
     if jax.__version_info__ < OLDEST_JAX:
         raise TypeError(f"JAX {jax.__version__} is older than {'.'.join(map(str, OLDEST_JAX))}")
-    compat.require_parameters(
-        _compile, "backend", "module", "executable_devices", "options", "host_callbacks"
-    )
-    compat.require_attributes(xla_client, "get_topology_for_devices")
-    compat.require_attributes(xla_client.CompileOptions, "env_option_overrides")
+    compat.require(NEEDS)
+    compat.require(ranks.NEEDS)
     ranks.install()
     compiler.backend_compile_and_load = _compile_with_cache
     if not any(name in sys.modules or find_spec(name) for name in OTHER_XLA_PACKAGES):

@@ -14,8 +14,13 @@ from typing import Any
 from jax._src import distributed
 from jax.errors import JaxRuntimeError
 
-from ..common import reports
+from ..common import compat, reports
 from ..protocol import entry_sets
+
+NEEDS: compat.Needs = {
+    distributed: ["global_state"],
+    distributed.State: ["initialize", "client", "num_processes", "process_id"],
+}
 
 _RANKS = "tunecache/ranks/"
 _REGISTRATION_SECONDS = 10.0
@@ -69,7 +74,7 @@ def _all_ranks_have_the_plugin(client: Any) -> bool:
     deadline = time.monotonic() + _REGISTRATION_SECONDS
     while len(client.key_value_dir_get(_RANKS)) < distributed.global_state.num_processes:
         if time.monotonic() > deadline:
-            reports.warn_or_fail_if_frozen(
+            reports.warn_or_fail_check(
                 "some ranks run without tunecache, so no rank uses the cached entries. "
                 "Start every rank under `tunecache run`."
             )
