@@ -289,6 +289,7 @@ def test_bump_during_tuning_keeps_the_result_out(ns, gpu_machine):
     ns.write()
     completed = gpu_machine("only", "triton").run(fastest=512, meanwhile=[*COMMAND, "bump", "--yes"])
     assert completed.messages == [
-        "0 reused, 1 tuned but not shared, since entries were invalidated meanwhile"
+        "entries were invalidated after this process began. Its matching results are not shared.",
+        "0 reused, 1 tuned but not shared, since entries were invalidated meanwhile",
     ]
     assert ns.get("entries")["entries"] == []
