@@ -44,6 +44,9 @@ def compile_under_run(machine, release, *options, **keywords):
 
 def test_all_releases_compile_at_once_under_frozen_until_a_bump(ns, machine):
     warm(ns, *FIXTURES)
+    # This fixture has XLA's fallback tiles, which would not show whose configs were compiled.
+    fallbacks = (NEWEST_FINGERPRINT / "cache.textproto").read_text()
+    ns.upload(re.sub(r"(block_[mn]): \d+", r"\1: 64", fallbacks), replace=True)
     with ThreadPoolExecutor(3) as pool:
         for programs in pool.map(lambda release: compile_under_run(machine, release, "--frozen"), FIXTURES):
             assert ([program["ok"] for program in programs.values()], hits(programs)) == ([True] * 10, 21)
