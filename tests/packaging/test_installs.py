@@ -15,6 +15,7 @@ from tests.support.plugin_steps import PROGRAM
 from tests.support.processes import ROOT
 from tests.support.samples import entry, gemm
 from tests.support.server import Server, environment
+from tunecache.formats import pull_marks
 
 pytestmark = pytest.mark.packaging
 
@@ -55,7 +56,9 @@ def test_quick_start_works_as_typed(venv, new_storage, tmp_path):
         output = shell(with_curl.replace("http://127.0.0.1:8731", server.url), tmp_path)
         assert re.sub(r'"epoch":"\w+"', '"epoch":"…"', output).rstrip().endswith(documented)
         assert json.loads(documented)["results"][0]["result"] in shell(with_cli, tmp_path, url=server.url)
-        assert (tmp_path / "results.pb").read_bytes() == server.namespace("default").export()[0]
+        pulled = (tmp_path / "results.pb").read_bytes()
+        assert pulled.startswith(server.namespace("default").export()[0])
+        assert pull_marks.epoch_in(pulled) in output
         for page in ("/", "/docs"):
             html = server.http.get(page).raise_for_status().text
             for asset in re.findall(r'"(/static/[^"]+)"', html):
