@@ -11,7 +11,7 @@ serve: .venv/.installed
 
 test: .venv/.installed-dev
 	scripts/install-test-servers
-	$(PYTEST) $(ARGS)
+	$(PYTEST) --dist worksteal $(ARGS)
 
 # These tests start several replicas, break them or their stores, or give them a heavy load.
 test-cluster: .venv/.installed-dev

@@ -15,7 +15,7 @@ from tests.support.processes import Process
 # Set TEST_COMMAND to the path of an installed `tunecache` to test that one instead.
 _MODULE = (sys.executable, "-m", "tunecache")
 COMMAND = (os.environ["TEST_COMMAND"],) if "TEST_COMMAND" in os.environ else _MODULE
-_NEED_A_NEW_PROCESS = {"run", "doctor", "serve", "demo"}
+_NEED_A_NEW_PROCESS = {"run", "doctor", "demo", "--workers"}
 
 
 def environment(**settings):
@@ -27,12 +27,16 @@ def environment(**settings):
     return inherited | variables
 
 
+def _can_fork(command, arguments):
+    is_in_a_test = "PYTEST_CURRENT_TEST" in os.environ  # The benchmarks measure whole processes.
+    return is_in_a_test and command == _MODULE and _NEED_A_NEW_PROCESS.isdisjoint(arguments)
+
+
 def run(*arguments, command=COMMAND, cwd=None, input="", status=0, **settings):
     """Run a tunecache command, and check its exit status and that it printed no traceback."""
     arguments = [*map(str, arguments)]
     options = {"cwd": cwd, "env": environment(**settings), "timeout": 300}
-    is_in_a_test = "PYTEST_CURRENT_TEST" in os.environ  # The benchmarks measure whole processes.
-    if is_in_a_test and command == _MODULE and not input and _NEED_A_NEW_PROCESS.isdisjoint(arguments):
+    if not input and _can_fork(command, arguments):
         done = forks.run(arguments, **options)
     else:
         done = subprocess.run([*command, *arguments], input=input, capture_output=True, text=True, **options)
@@ -59,9 +63,14 @@ class Server(Process):
         self.http = httpx.Client(base_url=self.url, headers=headers, timeout=120, verify=False)
 
     def launch(self):
-        self.spawn(
-            [*self.command, "serve", "--port", self.port, *self.arguments], environment(**self.settings)
-        )
+        arguments = [*map(str, ("serve", "--port", self.port, *self.arguments))]
+        variables = environment(**self.settings)
+        # A server that the test will break may get a signal while it starts, when a fork has no group yet.
+        if not self.faults_expected and _can_fork(self.command, arguments):
+            (log := self.folder / "log").touch()
+            self.process = forks.Fork(arguments, cwd=self.folder, env=variables, outputs=[log, log])
+        else:
+            self.spawn([*self.command, *arguments], variables)
 
     def start(self):
         self.launch()

@@ -50,6 +50,7 @@ def test_file_exports_with_the_entries_it_was_imported_with(ns, path):
     assert ns.upload(ns.export(format="text")[0])["counts"]["exists"] == len(expected)
 
 
+@pytest.mark.cluster
 @pytest.mark.skipif(
     not CORPUS.is_dir(), reason="the corpus of public results files is not beside the checkout"
 )

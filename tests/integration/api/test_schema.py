@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.samples import entry, fingerprint_entry
 from tests.support.server import Server
 
@@ -12,6 +14,7 @@ CONFIG = """
 """
 
 
+@pytest.mark.cluster
 def test_no_request_gets_a_500_and_every_response_is_as_documented(new_storage, tmp_path):
     with Server(**new_storage() | {"admin_token": "secret"}) as server:
         server.namespace("default").write(entry("a"), entry("a", 2), fingerprint_entry(1))

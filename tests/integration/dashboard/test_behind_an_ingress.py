@@ -11,7 +11,7 @@ from tests.support.processes import needs, wait_until
 from tests.support.samples import entry, gemm
 from tests.support.server import Server
 
-pytestmark = needs("chromium")
+pytestmark = [pytest.mark.cluster, needs("chromium")]
 
 PREFIX = "/tools/tunecache"
 

@@ -299,6 +299,7 @@ def test_api_reference_works_offline(browser, filled):
         expect(page.locator(".live-responses-table")).to_contain_text('"ok"')
 
 
+@pytest.mark.cluster
 def test_demo_fills_the_dashboard_says_that_it_is_synthetic_and_leaves_nothing(browser, embedded):
     assert "cannot listen" in run("demo", "--port", embedded.port, status=1).stderr
     demo = Process()

@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import httpx
+import pytest
 import yaml
 
 from tests.support.processes import ROOT, Postgres, Process, find_program, wait_until
@@ -51,6 +52,7 @@ def test_each_alert_fires_when_it_should():
     )
 
 
+@pytest.mark.cluster
 def test_panels_and_alerts_work_on_a_live_scrape_of_several_workers(postgres, redis):
     settings = {"database_url": postgres.new_database(), "redis_url": redis.url, "admin_token": "secret"}
     with (

@@ -62,6 +62,7 @@ def test_uploads_over_the_memory_budget_are_refused_while_lookups_continue():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps another process's memory")
+@pytest.mark.cluster
 def test_bodies_that_would_expand_are_refused_under_a_memory_cap():
     mebibyte, deep = gzip.compress(b" " * MIB), 5_000_000
     nested = b""
