@@ -13,7 +13,8 @@ from tunecache.kinds.xla.proto import wire
 BINARY_FIELD = 1000
 
 _TEXT_MARK = re.compile(
-    r"^#\s*Pulled from namespace \S+ in epoch ([0-9a-f]{32})", re.MULTILINE | re.IGNORECASE
+    r"^[^\S\n]*#\s*Pulled\s+from\s+namespace\s+\S+\s+in\s+epoch\s+([0-9a-f]{32})",
+    re.MULTILINE | re.IGNORECASE,
 )
 _BINARY_MARK = re.compile(re.escape(wire.record(BINARY_FIELD, bytes(32))[:-32]) + rb"([0-9a-f]{32})\Z")
 
