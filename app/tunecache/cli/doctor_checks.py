@@ -176,12 +176,13 @@ def _check_waiting_results(path: Path, waiting: Mapping[tuple[str, str], int], u
                 "directory",
                 "warning",
                 f"{path} holds the waiting results of jobs that had another {setting} ({count:,} in all). "
-                f"Only a run with that {setting} uploads them. To drop them, delete that folder.",
+                f"Only a run with that {setting} uploads them, and only if it may write. "
+                "To drop them, delete that folder.",
             )
     message = f"{path} is writable."
     if waiting:
-        message += " The next run that may write will upload the waiting results of earlier jobs"
-        message += f" ({sum(waiting.values()):,} in all)."
+        message += f" It holds the waiting results of earlier jobs ({sum(waiting.values()):,} in all)."
+        message += " The next run uploads them if this token may write. Otherwise only this machine has them."
     elif any(any(folder.glob(f"*/{records.OPEN_RECORDS}")) for folder in folders.free_job_folders(path)):
         message += " The next run will upload what a killed job has left there."
     return Finding("directory", "ok", message)

@@ -60,7 +60,11 @@ _NOT_FOUND = 127
     is_flag=True,
     help="Fail if the cache cannot be used. --snapshot, --frozen and the lock options imply this.",
 )
-@click.option("--offline", is_flag=True, help="Use the local copy as it is, without contacting the server.")
+@click.option(
+    "--offline",
+    is_flag=True,
+    help="Contact no server. XLA gets the local copy as it is, and other frameworks use their own caches.",
+)
 @click.option(
     "--warm", is_flag=True, help="Mark this job as warming the cache, which keeps it out of the hit rate."
 )

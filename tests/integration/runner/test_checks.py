@@ -77,6 +77,7 @@ def test_framework_whose_plugin_is_off_fails_a_check(machine, options, setting, 
     command = [sys.executable, "-c", "import triton"]
     completed = machine.run(*options, *command, env={"TUNECACHE_PLUGINS": setting}, status=status)
     assert [line.endswith("forbids: triton.") for line in errors(completed)] == [True] * bool(status)
+    assert ("use --locked" in completed.stderr) == ("--offline" in options)
 
 
 def test_jax_without_its_plugin_passes_only_if_xla_has_written_its_dump(ns, machine):

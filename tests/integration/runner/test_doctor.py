@@ -50,7 +50,7 @@ def test_waiting_results_are_reported_until_they_are_uploaded(gateway, machine):
     assert "same URL and token" in machine.run(*gateway.options, *tune_kernels("a", "b")).lines[-1]
     gateway.down = False
     assert "had another URL (2 in all)" in problems(machine)["directory"]
-    assert "will upload the waiting results" in machine.run(*gateway.options, subcommand="doctor").stdout
+    assert "uploads them if this token may" in machine.run(*gateway.options, subcommand="doctor").stdout
     later = machine.run(*gateway.options, "true")
     assert "tunecache: uploaded the waiting results of earlier runs (2 in all)." in later.lines
     assert "directory" not in problems(machine)

@@ -32,6 +32,8 @@ def check(parts: Parts, directory: CommandDirectory | None, *, command_succeeded
             f"error: these frameworks ran without their plugins, which {config.check_option or '--strict'} "
             f"forbids: {', '.join(sorted(unseen))}."
         )
+        if config.offline and not config.locked:
+            note("--offline turns off every plugin but JAX's. To check without a server, use --locked.")
         return True
     has_lookups = parts.usage.uses() or parts.xla_activity.used_workspaces
     if has_lookups or not (config.check_option and command_succeeded):
