@@ -173,7 +173,8 @@ class PluginResults:
                 if entry is None:
                     self._answers.pop(digest, None)
                 return entry
-            if key.kind == inductor.NAME and freshness.is_complete:
+            # A damaged feed can lack a row, so only the server can say that an unshared result has no rival.
+            if key.kind == inductor.NAME and freshness.is_complete and not self._unshared.get(digest):
                 return self._from_feed(wanted, freshness, digest, _CURRENT_SECONDS)
             if may_ask:  # The entry may be on a later page, or have just been written.
                 self._ask([key], {})
@@ -189,12 +190,13 @@ class PluginResults:
 
     def _from_feed(self, wanted: Filter, freshness: _Freshness, digest: str, max_age: float) -> Entry | None:
         with freshness.lock:
-            now = time.monotonic()
-            if now > freshness.followed_at + max_age or freshness.epoch != self._remote.epoch:
+            now, feed = time.monotonic(), self._feeds.open(wanted)
+            is_old = now > freshness.followed_at + max_age or freshness.epoch != self._remote.epoch
+            if is_old or feed.was_damaged:
                 page = self._feeds.follow(wanted, _PAGE_SIZE)
                 freshness.followed_at, freshness.epoch = now, page["epoch"]
                 freshness.is_complete = not page["more"]
-            return self._feeds.open(wanted).get(digest)
+            return feed.get(digest)
 
     def _ask_with_claims(self, keys: Sequence[Key], options: Fields) -> list[str]:
         """Ask for claims. The server grants none on a key whose result it would refuse from this job."""

@@ -103,3 +103,18 @@ def test_summary_record_and_statistics_agree_beyond_what_a_record_keeps(ns, tmp_
     record, statistics = ns.get(f"jobs/{job_id(summary['job_url'])}")["counts"], ns.get("stats")
     assert (summary["reused"], summary["tuned"]) == (4500, 1200)
     assert [(counts["hits"], counts["misses"]) for counts in (record, statistics)] == [(4500, 1200)] * 2
+
+
+@pytest.mark.parametrize(
+    ("damage", "steps"),
+    [("UPDATE entries SET body = x'00'", ["get:b", "get:a"]), ("DELETE FROM entries", ["get:a"])],
+    ids=["changed", "lost"],
+)
+def test_damaged_copy_of_a_winner_does_not_let_an_unshared_result_win(ns, machine, damage, steps):
+    reader = {"TUNECACHE_TOKEN": ns.server.new_token("read")["token"]}
+    machine.run(*PROGRAM, "put:a:8", env=reader)
+    ns.write(entry("a", 16), entry("b", 16))
+    assert machine.run(*PROGRAM, "get:a", env=reader).stdout == "16\n"
+    with machine.database() as database:
+        database.write(lambda connection: connection.execute(damage))
+    assert machine.run(*PROGRAM, *steps, env=reader).stdout.split() == ["16"] * len(steps)

@@ -80,6 +80,7 @@ class Feed:
         self.server = server
         self.filter = wanted
         self.name = short_hash(server, asdict(wanted), snapshot)
+        self.was_damaged = False  # If so, it has been deleted, and is empty until it is followed again.
         self._snapshot = snapshot
         self._epoch: str | None = None  # The server has confirmed the copy in this epoch.
         self._loaded: tuple[str | None, dict[str, Entry]] = None, {}  # This is a cursor with its entries.
@@ -118,7 +119,7 @@ class Feed:
                 changes = list(map(self._parse, page["results"]))
                 if not self.apply(cursor, changes, page["cursor"], reset=page["reset"]):
                     continue
-            self._epoch = _epoch_of(page["cursor"])
+            self._epoch, self.was_damaged = _epoch_of(page["cursor"]), False
             if not page["more"] or (self._epoch == page["epoch"] and is_enough()):
                 return page
 
@@ -188,7 +189,11 @@ class Feed:
             return is_current and connection.execute(f"{_SELECT}digest = ?", (self.name, digest)).fetchone()
 
         row = self.database.read(find)
-        return self._checked(row) if row else None
+        entry = self._checked(row) if row else None
+        if row and entry is None:
+            self.database.write(partial(delete, name=self.name))
+            self.was_damaged = True
+        return entry
 
     def _position(self, connection: Connection) -> tuple[str | None, float]:
         """Return the feed's cursor, and the time of its last use."""
