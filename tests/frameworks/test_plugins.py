@@ -158,6 +158,8 @@ def test_variable_alone_turns_a_plugin_on(ns, gpu_machine, framework):
 def test_loser_of_a_race_adopts_the_winner_where_the_hook_allows(ns, gpu_machine, framework, chosen):
     competitor = gpu_machine("competitor", framework)
     settings = [f"{name}={value}" for name, value in competitor.variables(fastest=1024).items()]
+    # PyTorch 2.11 sets this variable as it compiles, which would give the competitor another assembler.
+    settings = ["-u", "TRITON_PTXAS_PATH", *settings]
     # A forced search of Helion's does not wait for the loser's claim. Triton's wait is short.
     loser = gpu_machine("loser", framework).run_standalone(
         fastest=512, meanwhile=["env", *settings, *competitor.program, "forced"], TUNECACHE_PLUGINS="all"
