@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 from tests.faults.history import ANSWERED, JOB_READ, JOB_WRITE, UNKNOWN
@@ -11,6 +12,7 @@ from tunecache import Key
 from tunecache.kinds.xla import classic
 
 _PROGRAM = Path(__file__).with_name("job.py")
+_TUNED_ON = defaultdict(set)  # This has the results that each machine's jobs have tuned.
 
 
 def run_job(recorder, replica, namespace, keys, folder, *, patient=True, while_tuning=lambda: None):
@@ -33,8 +35,12 @@ def run_job(recorder, replica, namespace, keys, folder, *, patient=True, while_t
         while_tuning()
         stderr = process.communicate()[1]
     assert process.returncode == 0 and "Traceback" not in stderr, f"the job failed: {stderr}"
-    # After a failed sync, `run` warns and the directory is empty, which does not show that a key is missing.
-    if "warning" in stderr and not any(report["found"]):
+    tuned_here = _TUNED_ON[folder]
+    # After a failed sync, `run` warns, and the directory has only results that wait on this machine. That
+    # shows nothing about the server's.
+    has_only_its_own = tuned_here.issuperset(filter(None, report["found"]))
+    tuned_here.update(result for result, found in zip(submitted, report["found"], strict=True) if not found)
+    if "warning" in stderr and has_only_its_own:
         recorder.finish(write_index, write, outcome=UNKNOWN)
         return recorder.finish(read_index, read, outcome=UNKNOWN, note="a warning")
     recorder.finish(write_index, write, outcome=UNKNOWN, details={"began_at": report["began_at"]})
