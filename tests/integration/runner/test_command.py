@@ -284,6 +284,13 @@ def test_run_says_when_it_finds_no_toolchain(ns, machine):
     assert ("--toolchain" in completed.lines[0], len(completed.found)) == (True, 1)
 
 
+def test_folder_named_like_a_framework_leaves_the_command_its_directory(ns, machine, tmp_path):
+    ns.write(entry("a"))
+    machine.install_jax(None)
+    (tmp_path / "triton").mkdir()
+    assert len(machine.run(*pretend_xla(), cwd=tmp_path).found) == 1
+
+
 def test_jaxs_own_autotune_directory_is_overridden_and_its_kernel_cache_kept(machine):
     name = "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES"
     completed = machine.look(env={name: "all"})
