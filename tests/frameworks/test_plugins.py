@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.frameworks.gpu_machine import H100, torchrun_arguments
-from tests.support.processes import free_port
+from tests.support.processes import ROOT, free_port
 from tests.support.proxy import faulty_proxy
 from tests.support.server import COMMAND
 
@@ -199,7 +199,9 @@ def test_inductors_graph_cache_does_not_outlive_a_bump_or_need_the_plugin(ns, gp
         ["0 reused, 1 tuned and shared"],
     )
     plain = machine.run_standalone(fastest=512)
-    assert (plain.from_graph_cache, plain.timed, "cache" in plain.stderr.lower()) == (True, [], False)
+    assert (plain.from_graph_cache, plain.timed) == (True, [])
+    # A framework's warning starts with the path of its file, in which the checkout's name can be anything.
+    assert "cache" not in plain.stderr.replace(str(ROOT), "").lower()
 
 
 def test_inductors_caches_from_before_the_plugin_keep_nothing_from_being_shared(gpu_machine):
