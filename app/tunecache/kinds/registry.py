@@ -4,6 +4,7 @@ For a kind whose result is a JSON object, see `json_result.define_kind`.
 """
 
 import base64
+import hashlib
 from collections.abc import Iterable
 
 from tunecache.core.entries import Result
@@ -49,6 +50,12 @@ def config_text(name: str, result: Result) -> str:
     # XLA's results are short. Those of other kinds are whole files, which may list every timing.
     value = result.value if kind.in_xla_files else kind.config(result)
     return value if isinstance(value, str) else f"binary, in base64: {base64.b64encode(value).decode()}"
+
+
+def config_id(name: str, result: Result) -> str:
+    """Return a hash that is equal for two results of this kind unless they conflict."""
+    config = named(name).config(result)
+    return hashlib.sha256(config.encode() if isinstance(config, str) else config).hexdigest()[:32]
 
 
 def device_aliases(devices: Iterable[str]) -> dict[str, str]:
