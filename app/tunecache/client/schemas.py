@@ -110,6 +110,14 @@ class JobCounts(TypedDict):
     other_compiles: NotRequired[int]
     other_compile_seconds: NotRequired[float]
     ranks_with_unknown_hits: NotRequired[int]
+    artifacts_reused: NotRequired[int]
+    artifacts_built: NotRequired[int]
+    artifacts_shared: NotRequired[int]
+    artifact_bytes_downloaded: NotRequired[int]
+    artifact_bytes_uploaded: NotRequired[int]
+    compile_saved_seconds: NotRequired[float]
+    compile_seconds: NotRequired[float]
+    artifact_load_seconds: NotRequired[float]
 
 
 class JobDescription(TypedDict):

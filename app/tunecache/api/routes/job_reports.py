@@ -29,6 +29,7 @@ _REPORTS_BEFORE_LOST = 4
 
 _MAX_COUNT = 2**40  # This applies to one rank, and not to the sums of a job.
 _MAX_KEYS = 1_000_000  # Any reader may report, and the statistics add up every report for ever.
+_MAX_COMPILE_SAVED_SECONDS = 365 * 24 * 3600
 _Count = Annotated[int, Field(ge=0)]
 _Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _Age = Annotated[float, Field(ge=0, le=3650 * 24 * 3600)]
@@ -52,6 +53,16 @@ class JobCounts(Body):
     ranks_with_unknown_hits: _Count = Field(
         0, description="The ranks that could not count all of their hits."
     )
+    artifacts_reused: _Count = Field(0, description="The number of compiles that an artifact replaced.")
+    artifacts_built: _Count = Field(0, description="The number of artifacts that the job compiled itself.")
+    artifacts_shared: _Count = Field(0, description="The number of those that the server stored.")
+    artifact_bytes_downloaded: _Count = 0
+    artifact_bytes_uploaded: _Count = 0
+    compile_saved_seconds: _Seconds = Field(
+        0, description="The time that the reused artifacts took to build, less the time to load them."
+    )
+    compile_seconds: _Seconds = Field(0, description="The time spent building artifacts, without tuning.")
+    artifact_load_seconds: _Seconds = Field(0, description="The time spent loading the reused artifacts.")
 
     def validated_fields(self) -> dict[str, float]:
         counts = self.model_dump()
@@ -61,6 +72,12 @@ class JobCounts(Body):
             raise InvalidInputError(f"counts: a rank may have at most {_MAX_KEYS:,} hits or misses.")
         if self.timed_hits > self.hits or self.saved_seconds > self.timed_hits * MAX_TUNING_SECONDS:
             raise InvalidInputError("counts: timed_hits must be among hits, and account for saved_seconds.")
+        if max(self.artifacts_reused, self.artifacts_built, self.artifacts_shared) > _MAX_KEYS:
+            raise InvalidInputError(f"counts: a rank may reuse, build or share {_MAX_KEYS:,} artifacts.")
+        if self.compile_saved_seconds > (_MAX_COMPILE_SAVED_SECONDS if self.artifacts_reused else 0):
+            raise InvalidInputError(
+                "counts: compile_saved_seconds needs artifacts_reused, and must be at most a year."
+            )
         return counts
 
 
