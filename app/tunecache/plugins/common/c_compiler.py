@@ -1,0 +1,89 @@
+"""Describes a C or C++ compiler for the keys of what it builds, and finds the inputs that no key can hold."""
+
+import hashlib
+import os
+import re
+import subprocess
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+_TIMEOUT_SECONDS = 60
+_INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+# These make the compiler run other programs, add options, or write a path into the library.
+_OTHER_VARIABLES = ("GCC_EXEC_PREFIX", "COMPILER_PATH", "CCC_OVERRIDE_OPTIONS", "LD_RUN_PATH")
+# The linker would copy these into the library. A shared library is only named there, and is checked on loading.
+_STATIC_RUNTIME = re.compile(r"lib(c|m|gcc|gomp|stdc\+\+)\.a|crt\w+\.o")
+_INCLUDE = re.compile(r"^[ \t]*#[ \t]*include[ \t]*[<\"]?([^>\"\n]*)", re.MULTILINE)
+# These come with the compiler or the C library. The headers of C++ have no extension.
+_STANDARD_HEADER = re.compile(
+    r"[a-z_]+|(assert|dlfcn|errno|float|inttypes|limits|math|omp|std\w+|string|unistd|\w+intrin|arm_\w+)\.h"
+)
+
+
+class Compiler(NamedTuple):
+    """What a compiler says about itself."""
+
+    version: str
+    macros: str  # This hash covers the standard library's release, OpenMP's, and what `-march=native` means.
+    include_folders: tuple[str, ...]
+
+
+@cache
+def describe(command: str, language: str, *flags: str) -> Compiler:
+    """Ask the compiler, which is only started once. This also sees the flags that a wrapper script adds."""
+    environment = {name: value for name, value in os.environ.items() if name not in _INCLUDE_VARIABLES}
+    answer = subprocess.run(
+        [command, *flags, "-v", "-E", "-dM", "-x", language, "-"],
+        input="#include <cstddef>" if language == "c++" else "#include <limits.h>",
+        env=environment | {"LC_ALL": "C"},
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=_TIMEOUT_SECONDS,
+        check=True,
+    )
+    lines = answer.stderr.splitlines()
+    folders = lines[
+        lines.index("#include <...> search starts here:") + 1 : lines.index("End of search list.")
+    ]
+    return Compiler(
+        version=next(line.strip() for line in lines if " version " in line),
+        macros=hashlib.sha256("\n".join(sorted(answer.stdout.splitlines())).encode()).hexdigest(),
+        include_folders=tuple(folder.strip() for folder in folders),
+    )
+
+
+def is_redirected(compiler: Compiler) -> bool:
+    """Return whether a variable replaces one of the compiler's own programs, headers or static libraries.
+
+    Many images set CPATH or LIBRARY_PATH only to add CUDA's files, which changes nothing that is shared.
+    """
+    if any(map(os.environ.get, _OTHER_VARIABLES)):
+        return True
+    if any(map(_STATIC_RUNTIME.fullmatch, _names_in(_folders_in("LIBRARY_PATH")))):
+        return True
+    added = _names_in(_folders_in(*_INCLUDE_VARIABLES) - set(compiler.include_folders))
+    return bool(added and added & _names_in(compiler.include_folders))
+
+
+def has_other_headers(source: str, folders: Iterable[Path | str]) -> bool:
+    """Return whether the source includes a header that is neither standard nor in one of the folders."""
+    known = list(folders)
+    added = _names_in(_folders_in(*_INCLUDE_VARIABLES))
+    for header in _INCLUDE.findall(source):
+        if os.path.isabs(header) or ".." in header:
+            return True
+        is_standard = _STANDARD_HEADER.fullmatch(header) and header not in added
+        if not (is_standard or any(Path(folder, header).is_file() for folder in known)):
+            return True
+    return False
+
+
+def _folders_in(*variables: str) -> set[str]:
+    return {folder for name in variables for folder in os.environ.get(name, "").split(os.pathsep) if folder}
+
+
+def _names_in(folders: Iterable[str]) -> set[str]:
+    return {name for folder in folders if os.path.isdir(folder) for name in os.listdir(folder)}
