@@ -49,6 +49,10 @@ jobs:
       - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
+      # scripts/install-test-servers installs the S3 server with micromamba.
+      - uses: mamba-org/setup-micromamba@v3
+        with:
+          init-shell: none
       - run: make test-cluster
 
   packaging:

@@ -64,4 +64,13 @@ def test_script_names_what_it_cannot_install(install):
     status, output = install()
     assert status == 1
     assert "redis-server" in output
-    assert "conda-forge does not have: chromium" in install("micromamba")[1].replace("pgbouncer ", "")
+    assert "Only apt-get (as root) can install: chromium" in install("micromamba")[1].replace(
+        "pgbouncer ", ""
+    )
+
+
+def test_what_debian_lacks_comes_from_conda_forge(install):
+    status, output = install("apt-get")
+    assert (status, "Only micromamba can install: seaweedfs." in output) == (0, True)
+    status, output = install("apt-get", "micromamba")
+    assert (status, output.endswith("--channel conda-forge seaweedfs\n")) == (0, True)
