@@ -22,7 +22,7 @@ class Framework:
 
 FRAMEWORKS = (
     Framework(plugin="jax", package="jax", modules={"jax": "jax.compiles"}),
-    Framework(plugin="triton", package="triton", modules={"triton": "triton.autotuner"}),
+    Framework(plugin="triton", package="triton", modules={"triton": "triton.plugin"}),
     Framework(
         plugin="inductor",
         package="torch",

@@ -4,7 +4,8 @@ import hashlib
 import os
 import re
 import subprocess
-from collections.abc import Iterable
+import sysconfig
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -13,8 +14,9 @@ _TIMEOUT_SECONDS = 60
 _INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 # These make the compiler run other programs, add options, or write a path into the library.
 _OTHER_VARIABLES = ("GCC_EXEC_PREFIX", "COMPILER_PATH", "CCC_OVERRIDE_OPTIONS", "LD_RUN_PATH")
-# The linker would copy these into the library. A shared library is only named there, and is checked on loading.
+# The linker would copy these into its output, which only names a shared library.
 _STATIC_RUNTIME = re.compile(r"lib(c|m|gcc|gomp|stdc\+\+)\.a|crt\w+\.o")
+_PLAIN_FLAG = re.compile(r"-(c|shared|pedantic|pthread|(?!fplugin|fprofile|W[alp],)([DUOWfgm]|std=)[^/]*)")
 _INCLUDE = re.compile(r"^[ \t]*#[ \t]*include[ \t]*[<\"]?([^>\"\n]*)", re.MULTILINE)
 # These come with the compiler or the C library. The headers of C++ have no extension.
 _STANDARD_HEADER = re.compile(
@@ -68,17 +70,27 @@ def is_redirected(compiler: Compiler) -> bool:
     return bool(added and added & _names_in(compiler.include_folders))
 
 
-def has_other_headers(source: str, folders: Iterable[Path | str]) -> bool:
-    """Return whether the source includes a header that is neither standard nor in one of the folders."""
-    known = list(folders)
+def hash_headers(source: str, folders: Sequence[Path]) -> dict[str, str] | None:
+    """Hash the headers that the source takes from the folders. Return None if any other is not standard."""
     added = _names_in(_folders_in(*_INCLUDE_VARIABLES))
+    hashes = {}
     for header in _INCLUDE.findall(source):
-        if os.path.isabs(header) or ".." in header:
-            return True
-        is_standard = _STANDARD_HEADER.fullmatch(header) and header not in added
-        if not (is_standard or any(Path(folder, header).is_file() for folder in known)):
-            return True
-    return False
+        if header.startswith("/") or ".." in header:
+            return None
+        if path := next((folder / header for folder in folders if (folder / header).is_file()), None):
+            hashes[header] = hashlib.sha256(path.read_bytes()).hexdigest()
+        elif header in added or not _STANDARD_HEADER.fullmatch(header):
+            return None
+    return hashes
+
+
+def are_plain(flags: Iterable[str]) -> bool:
+    """Return whether the flags mean the same on every machine, since none of them names a file."""
+    return all(map(_PLAIN_FLAG.fullmatch, flags))
+
+
+def python_headers() -> Path:
+    return Path(sysconfig.get_path("include", "posix_prefix"))
 
 
 def _folders_in(*variables: str) -> set[str]:
@@ -86,4 +98,4 @@ def _folders_in(*variables: str) -> set[str]:
 
 
 def _names_in(folders: Iterable[str]) -> set[str]:
-    return {name for folder in folders if os.path.isdir(folder) for name in os.listdir(folder)}
+    return {path.name for folder in folders for path in Path(folder).glob("*")}

@@ -1,1 +1,1 @@
-"""The plugin for Triton's autotuner."""
+"""The plugin for Triton's autotuner and its compiled code."""

@@ -1,4 +1,4 @@
-"""Shares the timings of `@triton.autotune`. Compiled kernels stay in Triton's own directory."""
+"""Shares the timings of `@triton.autotune`."""
 
 import base64
 import inspect
