@@ -10,10 +10,15 @@ from tunecache.service.settings import Settings
 
 _REVOCATIONS = 64
 _MIN_MEMORY_BYTES = 16 * MIB  # Responses need room, however small bodies must be.
+_TRANSFER_MEMORY_BYTES = 128 * MIB
 
 # A route that is not listed here is a query, so that a new route cannot hold up builds by accident.
 CLASS_OF_ROUTE: dict[str, WorkClass] = {
     "export_file": "exports",
+    "download_artifact": "transfers",
+    "check_artifact": "transfers",
+    "upload_artifact": "transfers",
+    "find_artifacts": "builds",
     "lookup": "builds",
     "get_entry": "builds",
     "write_entries": "builds",
@@ -43,9 +48,11 @@ class Admission:
             "builds": Shares(settings.max_requests),
             "queries": Shares(others),
             "exports": Shares(others),
+            "transfers": Shares(others),
         }
         self._revocations = Shares(_REVOCATIONS)
         self._memory = Shares(max(2 * settings.max_body_bytes, _MIN_MEMORY_BYTES))
+        self._transfer_memory = Shares(_TRANSFER_MEMORY_BYTES)
 
     def admit(self, route: str, token: Token) -> None:
         """Admit the current request, or raise UnavailableError at once."""
@@ -53,7 +60,8 @@ class Admission:
         caller = None if token is ANONYMOUS else token.name
         # An operator must be able to revoke the tokens that have filled the server.
         requests = self._revocations if route == "revoke_token" else self._requests[work_class]
-        current_work.get().admit(work_class, caller, requests, self._memory)
+        memory = self._transfer_memory if work_class == "transfers" else self._memory
+        current_work.get().admit(work_class, caller, requests, memory)
 
 
 def admit(request: Request, token: Token) -> None:

@@ -103,10 +103,16 @@ async def writer(caller: Reader) -> Token:
     return caller
 
 
+async def publisher(caller: Reader) -> Token:
+    caller.require("publish")
+    return caller
+
+
 async def admin(caller: Reader) -> Token:
     caller.require("admin")
     return caller
 
 
 Writer = Annotated[Token, Depends(writer)]
+Publisher = Annotated[Token, Depends(publisher)]
 Admin = Annotated[Token, Depends(admin)]

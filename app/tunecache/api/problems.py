@@ -25,12 +25,13 @@ _STATUS_DESCRIPTIONS = {
     403: "The token's role is too low, or it is for another namespace. If authentication is "
     "disabled, the request came from another site's page or was not addressed to "
     "localhost.",
-    404: "There is no such namespace, entry, snapshot, job, token or audit event.",
+    404: "There is no such namespace, entry, artifact, snapshot, job, token or audit event.",
     409: "`if_epoch`, `if_version` or `to` does not match the namespace's state, the "
-    "token's name is taken, or the change cannot be undone. Nothing was changed.",
+    "token's name is taken, the change cannot be undone, or artifacts are off. Nothing was changed.",
     410: "The snapshot has expired, or an entry that this read selects was invalidated or replaced.",
     413: "The request exceeds a limit (see `GET /v1/limits`). Nothing was changed.",
     422: "The request is invalid. Nothing was changed.",
+    424: "The server cannot use its folder or bucket of artifacts. Other routes are not affected.",
     429: "The token is over its rate limit, or its share of the server. Retry after `Retry-After` seconds.",
     503: "The database is unavailable, or the server is overloaded. Retry after `Retry-After` seconds.",
     507: "The write would exceed a quota, or the limit on namespaces or job records. Nothing was stored.",

@@ -5,8 +5,10 @@ FastAPI's own reader has no limits, depends on the Content-Type, and runs before
 
 import asyncio
 import codecs
+import sys
 import time
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from fastapi import Request
@@ -28,6 +30,7 @@ _MAX_DESCRIBED_ERRORS = 2000  # Describing an error takes about a kilobyte.
 # A body must arrive within these seconds, plus the time that its bytes take at the lowest rate.
 _BODY_SECONDS = 60
 _LOWEST_BYTES_PER_SECOND = 32 << 10
+_ANY_SIZE = Limits(max_body_bytes=sys.maxsize)
 
 _NOT_UTF8 = "body: this is not JSON in UTF-8. If it is in another encoding, such as UTF-16, convert it."
 
@@ -66,27 +69,52 @@ async def read_json(
 
     `fast_parse` is tried first, and returns None for a body that it does not handle.
     """
-
-    def parse(body: bytes) -> T:
-        try:
-            valid = model.model_validate_json(body.strip() or b"{}")
-        except ValidationError as error:
-            _require_utf8(body)
-            if error.error_count() > _MAX_DESCRIBED_ERRORS:
-                raise InvalidInputError(
-                    f"body: {error.error_count():,} fields are unknown or invalid. Send one item to see why."
-                ) from None
-            raise InvalidInputError(
-                problems.describe_validation_errors(error.errors(include_input=False))
-            ) from None
-        return convert(valid)
-
     body = await _read_checked_json(request, limits)
-    return fast_parse(body) or await _parse_off_loop_if_large(body, parse)
+    return fast_parse(body) or await _parse_off_loop_if_large(
+        body, lambda body: convert(_validate(model, body))
+    )
 
 
 async def read_model(request: Request, limits: Limits, model: type[Model]) -> Model:
     return await read_json(request, limits, model, lambda body: body)
+
+
+async def read_line_and_stream(
+    request: Request, model: type[Model], max_line_bytes: int
+) -> tuple[Model, AsyncIterator[bytes]]:
+    """Validate the body's first line as a `model`. Return it with the rest, which the caller must limit."""
+    chunks = _chunks(request, _ANY_SIZE, *await _first_chunk(request, _ANY_SIZE))
+    line = bytearray()
+    rest = b""
+    async for chunk in chunks:
+        part, newline, rest = chunk.partition(b"\n")
+        current_work.get().hold(len(part))
+        line += part
+        if len(line) > max_line_bytes:
+            raise TooLargeError(f"the body's first line is over the limit of {max_line_bytes:,} bytes.")
+        if newline:
+            break
+
+    async def stream() -> AsyncIterator[bytes]:
+        yield rest
+        async for chunk in chunks:
+            yield chunk
+
+    return await _parse_off_loop_if_large(bytes(line), partial(_validate, model)), stream()
+
+
+def _validate(model: type[Model], body: bytes) -> Model:
+    try:
+        return model.model_validate_json(body.strip() or b"{}")
+    except ValidationError as error:
+        _require_utf8(body)
+        if error.error_count() > _MAX_DESCRIBED_ERRORS:
+            raise InvalidInputError(
+                f"body: {error.error_count():,} fields are unknown or invalid. Send one item to see why."
+            ) from None
+        raise InvalidInputError(
+            problems.describe_validation_errors(error.errors(include_input=False))
+        ) from None
 
 
 async def _read_checked_json(request: Request, limits: Limits) -> bytes:

@@ -12,7 +12,7 @@ Each method names a field to `expect`. A response that lacks it is taken to come
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 import httpx
 
 from tunecache.client import responses
-from tunecache.client.connection import CALL_SECONDS, Connection, setting
+from tunecache.client.connection import CALL_SECONDS, Connection, Stream, setting
 from tunecache.core.defaults import DEFAULT_NAMESPACE
 from tunecache.core.limits import Limits
 from tunecache.core.validation import check_name
@@ -184,6 +184,28 @@ class ApiClient:
 
         return self._connection.request("GET", self._path("export"), consume, query=query, slow=True)
 
+    # Artifacts
+
+    def find_artifacts(self, body: Fields) -> schemas.FoundArtifactsOut:
+        return self._post(self._path("artifacts/lookup"), body, expect="code_epoch")
+
+    def download_artifact(self, artifact_id: str, save: Callable[[Iterator[bytes]], bool]) -> bool:
+        """Stream a blob to `save`, and return its answer. On each retry, it is called again."""
+        path = self._path(f"artifacts/{artifact_id}/blob")
+        return self._connection.request("GET", path, lambda response: save(response.iter_bytes()))
+
+    def check_artifact(self, body: Fields) -> schemas.ArtifactCheckOut:
+        return self._post(self._path("artifacts/check"), body, slow=True, expect="refusal")
+
+    def upload_artifact(self, body: Stream) -> schemas.ArtifactUploadOut:
+        return self._post(self._path("artifacts"), body, slow=True, expect="status")
+
+    def list_artifacts(self, query: Fields) -> schemas.ArtifactsOut:
+        return self._get(self._path("artifacts"), query, slow=True, expect="artifacts")
+
+    def get_artifact_totals(self) -> schemas.ArtifactTotalsOut:
+        return self._get(self._path("artifacts/totals"), expect="limit_bytes")
+
     # Explanations and links
 
     def explain(self, body: Fields | Batch) -> schemas.ExplainOut:
@@ -242,7 +264,13 @@ class ApiClient:
         return self._connection.request("GET", path, parse, query=query, slow=slow)
 
     def _post(
-        self, path: str, body: Fields | Batch, *, query: Fields | None = None, slow: bool = False, expect: str
+        self,
+        path: str,
+        body: Fields | Batch | Stream,
+        *,
+        query: Fields | None = None,
+        slow: bool = False,
+        expect: str,
     ) -> Any:
         # The parts of a split request would have new idempotency keys, so such a request gets every retry.
         has_key = bool(query and query.get("idempotency_key"))
@@ -251,7 +279,13 @@ class ApiClient:
             path,
             partial(responses.parse_json, url=self.url, expected_field=expect),
             query=query,
-            body=body.body if isinstance(body, Batch) else json.dumps(body).encode(),
+            body=_encoded(body),
             slow=slow,
             splittable=isinstance(body, Batch) and body.is_worth_splitting and not has_key,
         )
+
+
+def _encoded(body: Fields | Batch | Stream) -> bytes | Stream:
+    if isinstance(body, Stream):
+        return body
+    return body.body if isinstance(body, Batch) else json.dumps(body).encode()

@@ -5,9 +5,9 @@ import signal
 import socket
 import ssl
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import httpx
 
@@ -27,6 +27,13 @@ _CONNECT_SECONDS = 5.0
 _CONNECTION_CLOSED = (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)
 
 T = TypeVar("T")
+
+
+class Stream(NamedTuple):
+    """A binary request body that may be too large for memory."""
+
+    size: int
+    chunks: Callable[[], Iterator[bytes]]  # This is called again on each retry.
 
 
 class Connection:
@@ -121,7 +128,7 @@ class Connection:
         consume: Callable[[httpx.Response], T],
         *,
         query: Mapping[str, Any] | None = None,
-        body: bytes | None = None,
+        body: bytes | Stream | None = None,
         slow: bool = False,
         splittable: bool = False,
     ) -> T:
@@ -133,12 +140,15 @@ class Connection:
         """
         params = {name: value for name, value in (query or {}).items() if value is not None}
         headers = {"Content-Type": "application/json"} if body else None
+        if isinstance(body, Stream):
+            headers = {"Content-Type": "application/octet-stream", "Content-Length": str(body.size)}
 
         def send(seconds: float) -> T:
             timeout = httpx.Timeout(seconds, connect=min(self._timeout, _CONNECT_SECONDS))
+            content = body.chunks() if isinstance(body, Stream) else body
             try:
                 with self._client().stream(
-                    method, path, params=params, content=body, headers=headers, timeout=timeout
+                    method, path, params=params, content=content, headers=headers, timeout=timeout
                 ) as response:
                     if response.status_code == 200:
                         return consume(response)

@@ -8,6 +8,7 @@ import httpx
 
 from tunecache.core.errors import (
     AccessDeniedError,
+    BlobStoreError,
     ForbiddenError,
     GatewayError,
     InvalidInputError,
@@ -22,6 +23,7 @@ from tunecache.core.errors import (
 
 _UNAVAILABLE_STATUSES = (429, 502, 503, 504)
 _REFUSALS = (
+    BlobStoreError,
     ForbiddenError,
     InvalidInputError,
     NotFoundError,

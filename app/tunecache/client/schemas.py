@@ -5,6 +5,56 @@ from __future__ import annotations
 from typing import Any, Literal, NotRequired, TypedDict
 
 
+class ArtifactCheckOut(TypedDict):
+    """What would happen to an upload."""
+
+    refusal: Literal["stored", "exists", "outdated", "other_choices", "too_large"] | None
+
+
+class ArtifactOut(TypedDict):
+    """An artifact in a list."""
+
+    id: str
+    kind: str
+    key: str
+    variant: str
+    name: str
+    device: str
+    size: int
+    build_seconds: float
+    writer: str
+    labels: dict[str, str]
+    created_at: str
+    used_at: str
+    dependencies: int
+
+
+class ArtifactTotalsOut(TypedDict):
+    """How many artifacts a namespace has, and whether the server can store more."""
+
+    enabled: bool
+    reason: str | None
+    storage_error: str | None
+    artifacts: int
+    bytes: int
+    limit_bytes: int
+    max_artifact_bytes: int
+
+
+class ArtifactUploadOut(TypedDict):
+    """The outcome of an upload."""
+
+    status: Literal["stored", "exists", "outdated", "other_choices", "too_large"]
+
+
+class ArtifactsOut(TypedDict):
+    """One page of artifacts."""
+
+    artifacts: list[ArtifactOut]
+    device_names: dict[str, str]
+    next_cursor: str | None
+
+
 class DirectoryFile(TypedDict):
     """A file in XLA's cache directory."""
 
@@ -55,6 +105,29 @@ class FamilyOut(TypedDict):
     sizes: list[int]
 
 
+class FoundArtifactOut(TypedDict):
+    """An artifact that is served."""
+
+    id: str
+    kind: str
+    key: str
+    variant: str
+    sha256: str
+    size: int
+    build_seconds: float
+    dependencies: list[str]
+
+
+class FoundArtifactsOut(TypedDict):
+    """The artifacts of the keys, and the state of the namespace in which they were read."""
+
+    epoch: str | None
+    code_epoch: str
+    enabled: bool
+    can_publish: bool
+    artifacts: list[FoundArtifactOut]
+
+
 class Health(TypedDict):
     """The response of the liveness probe."""
 
@@ -83,6 +156,7 @@ class InvalidateOut(TypedDict):
     invalidated: int
     digest_only_kept: int
     conflicts: int
+    artifacts: int
     dry_run: bool
 
 
@@ -175,7 +249,7 @@ class LimitsOut(TypedDict):
     max_keys: int
     max_item_bytes: int
     max_nesting: int
-    role: Literal["read", "write", "admin"]
+    role: Literal["read", "write", "publish", "admin"]
 
 
 class LinkOut(TypedDict):
@@ -246,7 +320,7 @@ class NewTokenOut(TypedDict):
     """A new token, with its secret."""
 
     name: str
-    role: Literal["read", "write", "admin"]
+    role: Literal["read", "write", "publish", "admin"]
     namespace: str
     state: Literal["active", "expired", "revoked"]
     created_by: str
@@ -351,7 +425,7 @@ class TokenOut(TypedDict):
     """A token, without its secret."""
 
     name: str
-    role: Literal["read", "write", "admin"]
+    role: Literal["read", "write", "publish", "admin"]
     namespace: str
     state: Literal["active", "expired", "revoked"]
     created_by: str
@@ -400,12 +474,26 @@ class WriteResult(TypedDict):
     status: Literal["stored", "exists", "conflict", "replaced", "outdated"]
 
 
+class ArtifactKeyIn(TypedDict):
+    """The key of an artifact."""
+
+    kind: str
+    key: str
+
+
 class BumpIn(TypedDict):
     """The options of a bump."""
 
     reason: NotRequired[str | None]
     to: NotRequired[int | None]
     if_version: NotRequired[int | None]
+
+
+class DependencyIn(TypedDict):
+    """A tuning result that is built into an artifact."""
+
+    digest: str
+    config: str
 
 
 class DismissIn(TypedDict):
@@ -451,6 +539,13 @@ class ExplainedKey(TypedDict):
     kind: NotRequired[str]
     digest: NotRequired[str | None]
     classic_hlo: NotRequired[str | None]
+
+
+class FindArtifactsIn(TypedDict):
+    """The keys to look up."""
+
+    keys: list[ArtifactKeyIn]
+    snapshot: NotRequired[str | None]
 
 
 class InvalidateIn(TypedDict):
@@ -607,7 +702,7 @@ class TokenIn(TypedDict):
 
     reason: NotRequired[str | None]
     name: str
-    role: NotRequired[Literal["read", "write", "admin"]]
+    role: NotRequired[Literal["read", "write", "publish", "admin"]]
     namespace: NotRequired[str]
     expires_at: NotRequired[str | None]
 
@@ -871,6 +966,23 @@ class WriteOut(TypedDict):
     counts: dict[Literal["stored", "exists", "conflict", "replaced", "outdated"], int]
     stamped: int
     results: list[WriteResult]
+
+
+class ArtifactIn(TypedDict):
+    """An artifact that a job has built."""
+
+    kind: str
+    key: str
+    variant: NotRequired[str]
+    name: str
+    device: str
+    sha256: str
+    size: int
+    build_seconds: float
+    dependencies: NotRequired[list[DependencyIn]]
+    labels: NotRequired[dict[str, str]]
+    since_epoch: str
+    replaces: NotRequired[str | None]
 
 
 class ExplainIn(TypedDict):

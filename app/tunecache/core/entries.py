@@ -188,3 +188,8 @@ class EntryFilter:
     def uses_links(self) -> bool:
         """Whether the filter uses the names that models have linked to kernels."""
         return (self.op_name, self.origin, self.model) != (None, None, None)
+
+    @property
+    def applies_to_artifacts(self) -> bool:
+        """Whether an artifact can match, which it cannot if a condition is on what only entries have."""
+        return (self.digests, self.version, self.kind) == (None, None, None) and not self.uses_links

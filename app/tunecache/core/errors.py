@@ -90,6 +90,12 @@ class QuotaError(TunecacheError):
     status = 507
 
 
+class BlobStoreError(TunecacheError):
+    """The server cannot use its folder or bucket of artifacts. It still serves entries."""
+
+    status = 424  # A client would retry a 503, when its job does better to compile at once.
+
+
 class GatewayError(TunecacheError):
     """Something other than tunecache responded, so the response says nothing about the data that was sent."""
 

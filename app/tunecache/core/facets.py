@@ -4,6 +4,7 @@ A filter is recorded under the facets of its narrowest condition. An entry that 
 one of them. The facets are stored, so their format cannot change.
 """
 
+from tunecache.core.artifacts import Upload
 from tunecache.core.entries import Entry, EntryFilter
 
 _ANY_ENTRY = "all"
@@ -29,6 +30,11 @@ def of_filter(entry_filter: EntryFilter) -> set[str]:
 
 def of_digest(digest: str) -> str:
     return f"digest {digest}"
+
+
+def of_artifact(upload: Upload) -> list[str]:
+    labels = (f"label {name}={value}" for name, value in upload.labels.items())
+    return [_ANY_ENTRY, f"device {upload.device}", *labels]
 
 
 def shared_by_similar_entries(entry: Entry) -> frozenset[str]:

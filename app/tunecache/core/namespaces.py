@@ -29,6 +29,8 @@ class Namespace:
     sequence: int  # This is the last sequence number that was assigned.
     bumped_at_sequence: int
     epoch_started_at: datetime | None  # This is None until the first invalidation.
+    # Artifacts carry this, so changing it retires them all. It is empty until that first happens.
+    code_epoch: str
 
     def require_epoch(self, epoch: str | None) -> None:
         """Raise PreconditionError if the caller gave an epoch that is not the current one."""

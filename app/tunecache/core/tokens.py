@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from tunecache.core.errors import ForbiddenError
 
-Role = Literal["read", "write", "admin"]  # Each role includes the ones before it.
+Role = Literal["read", "write", "publish", "admin"]  # Each role includes the ones before it.
 
 ROLES: tuple[Role, ...] = get_args(Role)
 EVERY_NAMESPACE = "*"

@@ -20,8 +20,8 @@ from tunecache.core.fair_share import Caller, Shares
 from tunecache.core.limits import MIB
 
 # Each class of work has its own database connections. "Builds" is what a build or a bump waits for, and
-# "queries" is whatever may scan or compute at length.
-WorkClass = Literal["builds", "queries", "exports", "unauthenticated", "background"]
+# "queries" is whatever may scan or compute at length. "Transfers" move the blobs of artifacts.
+WorkClass = Literal["builds", "queries", "exports", "transfers", "unauthenticated", "background"]
 
 # This much of each request's memory is not counted, so that a small lookup or write is never refused for it.
 _FREE_BYTES = 64 << 10

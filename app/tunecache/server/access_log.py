@@ -17,7 +17,7 @@ _VALID_ID = re.compile(rb"[\w.-]{1,64}")
 _PROCESS_ID = secrets.token_hex(6).encode()
 _request_numbers = itertools.count(1)
 _UNCOUNTED_ROUTES = {"health", "readiness", "get_metrics", "asset"}
-_FREQUENT_ROUTES = {"lookup", "get_entry", "write_entries"}
+_FREQUENT_ROUTES = {"lookup", "get_entry", "write_entries", "find_artifacts", "download_artifact"}
 
 log = logging.getLogger(__name__)
 

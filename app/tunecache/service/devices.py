@@ -13,7 +13,7 @@ from tunecache.kinds.xla.module_keys import fingerprint_of_device
 from tunecache.kinds.xla.paths import DEVICE_FINGERPRINT
 from tunecache.service.statistics import rollups
 from tunecache.store.database import Database
-from tunecache.store.queries import devices
+from tunecache.store.queries import artifacts, devices, namespaces
 
 _SPECS_BY_FINGERPRINT = registry.device_aliases(gpu_models.MODELS_BY_SPEC)
 
@@ -25,12 +25,18 @@ class DeviceService:
         self._database = database
 
     async def resolve(
-        self, namespace_name: str, entry_filter: EntryFilter, *, never_narrows: bool = False
+        self,
+        namespace_name: str,
+        entry_filter: EntryFilter,
+        *,
+        never_narrows: bool = False,
+        with_artifacts: bool = False,
     ) -> EntryFilter:
         """Add the devices that each GPU model in a filter stands for.
 
         A text that is itself a device selects only that one. With `never_narrows` it is still taken as a
         model too, since a client that follows the changes would otherwise stop hearing of removals.
+        `with_artifacts` also looks among the devices of artifacts, which takes a scan.
         """
         typed = [text for text in entry_filter.devices if not _is_exact(text)]
         if not typed:
@@ -38,6 +44,8 @@ class DeviceService:
         async with self._database.connect() as connection:
             known = {*await devices.with_entries(connection, namespace_name)}
             known |= await rollups.recent_devices(connection, namespace_name, int(time.time()))
+            if with_artifacts and (namespace := await namespaces.find(connection, namespace_name)):
+                known |= await artifacts.devices(connection, namespace)
             candidates = known | _SPECS_BY_FINGERPRINT.keys()
             names = await device_names(connection, namespace_name, candidates)
         found = set()

@@ -6,6 +6,10 @@ from functools import partial
 
 from tunecache.core.errors import UnavailableError
 from tunecache.service import retention
+from tunecache.service.artifacts.catalog import ArtifactService
+from tunecache.service.artifacts.cleanup import Cleanup
+from tunecache.service.artifacts.recent_use import RecentUse
+from tunecache.service.artifacts.transfers import TransferService
 from tunecache.service.audit import AuditService
 from tunecache.service.auth.authenticator import Authenticator
 from tunecache.service.auth.last_use import LastUseRecorder
@@ -39,12 +43,15 @@ from tunecache.service.sync.changes import ChangeService
 from tunecache.service.sync.exports import ExportService
 from tunecache.service.sync.shared_pages import SharedPages
 from tunecache.service.sync.snapshots import SnapshotService
+from tunecache.store.blobs import BlobStore
 from tunecache.store.database import Database
 from tunecache.store.tiers.memory import MemoryTier
 from tunecache.store.tiers.redis import RedisTier
 
 _SAVE_SECONDS = 1
+_ARTIFACT_SECONDS = 5
 _MAINTENANCE_SECONDS = 60
+_BLOB_LISTING_SECONDS = 6 * 3600
 
 
 class Replica:
@@ -81,6 +88,13 @@ class Replica:
         self.undo = UndoService(database, coherence)
         self.conflicts = ConflictService(database, coherence, self.recorder)
         self.claims = ClaimService(database, self.reads, settings)
+
+        # artifacts/
+        store = BlobStore(location) if (location := settings.artifact_location) else None
+        self.artifact_use = RecentUse(database)
+        self.artifacts = ArtifactService(database, self.artifact_use, settings)
+        self.transfers = TransferService(database, store, self.artifact_use, settings)
+        self.artifact_cleanup = Cleanup(database, store, settings.artifact_bytes) if store else None
 
         # sync/
         self.changes = ChangeService(database, SharedPages(memory, redis))
@@ -120,6 +134,11 @@ async def open_replica(settings: Settings) -> AsyncIterator[Replica]:
             partial(purge_jobs, database, settings),
         ):
             await stack.enter_async_context(repeating(step, _MAINTENANCE_SECONDS))
+        if cleanup := replica.artifact_cleanup:
+            await stack.enter_async_context(repeating(replica.artifact_use.save, _ARTIFACT_SECONDS))
+            await stack.enter_async_context(repeating(cleanup.delete_retired, _ARTIFACT_SECONDS))
+            await stack.enter_async_context(repeating(cleanup.apply_limit, _MAINTENANCE_SECONDS))
+            await stack.enter_async_context(repeating(cleanup.delete_abandoned, _BLOB_LISTING_SECONDS))
         yield replica
 
 

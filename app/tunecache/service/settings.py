@@ -12,7 +12,7 @@ from tunecache.core.errors import InvalidInputError
 from tunecache.core.limits import MIB, Limits
 from tunecache.core.tokens import EVERY_NAMESPACE
 from tunecache.core.validation import check_name
-from tunecache.store import engines
+from tunecache.store import blobs, engines
 from tunecache.store.tiers import redis_url
 
 _DEFAULTS = Limits()
@@ -34,6 +34,8 @@ class Settings(BaseSettings):
     snapshot_seconds: float = Field(7 * 24 * 3600, gt=0, le=366 * 24 * 3600)
     token_requests_per_second: float | None = Field(None, ge=0.001, le=1e9)
     quotas: str = ""
+    artifact_url: str | None = None
+    artifact_bytes: int = Field(20 * 1024 * MIB, ge=1, le=2**62)
     max_jobs: int = Field(1_000_000, ge=1)
     max_job_bytes: int = Field(8192 * MIB, ge=MIB)
     job_lost_seconds: float = Field(120, ge=1, le=24 * 3600)
@@ -61,6 +63,13 @@ class Settings(BaseSettings):
     def _check_redis_url(cls, url: str | None) -> str | None:
         if url is not None:
             redis_url.parse(url)
+        return url
+
+    @field_validator("artifact_url")
+    @classmethod
+    def _check_artifact_url(cls, url: str | None) -> str | None:
+        if url:
+            blobs.locate(url)
         return url
 
     @field_validator("path_prefix")
@@ -103,6 +112,22 @@ class Settings(BaseSettings):
     def embedded(self) -> bool:
         """Whether the database is a SQLite file, which only one process may use."""
         return isinstance(engines.locate(self.database_url), Path)
+
+    @property
+    def artifacts_off_reason(self) -> str | None:
+        """Why the server neither stores nor serves artifacts, or None if it does."""
+        if self.admin_token is None:
+            return "the server has no tokens, so anyone could publish code. Set TUNECACHE_ADMIN_TOKEN on it."
+        if not (self.artifact_url or self.embedded):
+            return "the server has nowhere to store them. Set TUNECACHE_ARTIFACT_URL on it."
+        return None
+
+    @property
+    def artifact_location(self) -> Path | str | None:
+        """The folder or the bucket that holds the blobs, or None if artifacts are off."""
+        if self.artifacts_off_reason:
+            return None
+        return blobs.locate(self.artifact_url or f"{engines.locate(self.database_url)}.artifacts")
 
 
 def _parse_quotas(text: str) -> dict[str, int]:

@@ -41,6 +41,7 @@ _POOL_SIZES: dict[WorkClass, _PoolSize] = {
     "builds": _PoolSize(8, kept_open=8, wait_seconds=READ_SECONDS),
     "queries": _PoolSize(3, kept_open=1, wait_seconds=15),
     "exports": _PoolSize(4, kept_open=1, wait_seconds=30),
+    "transfers": _PoolSize(3, kept_open=2, wait_seconds=15),
     "unauthenticated": _PoolSize(1, kept_open=1, wait_seconds=READ_SECONDS),
     "background": _PoolSize(2, kept_open=1, wait_seconds=READ_SECONDS),
 }

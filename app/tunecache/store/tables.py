@@ -66,6 +66,7 @@ namespaces = Table(
     Column("bumped_at_sequence", BigInteger, nullable=False),
     Column("epoch_started_at", UtcTime),
     Column("last_change", BigInteger, nullable=False, index=True),
+    Column("code_epoch", Text, nullable=False, server_default=""),
 )
 
 # This table has one row. Its lock numbers, in commit order, the changes that replicas must apply.
@@ -255,6 +256,52 @@ indexed_up_to = Table(
     metadata,
     Column("namespace_id", Integer, primary_key=True, autoincrement=False),
     Column("sequence", BigInteger, nullable=False),
+)
+
+# See queries/artifacts.py.
+artifacts = Table(
+    "artifacts",
+    metadata,
+    # SQLite numbers the rows by itself only if the type is INTEGER.
+    Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("id", _Bytewise, nullable=False, unique=True),  # This is random, so no restore can repeat one.
+    Column("namespace_id", Integer, nullable=False),
+    Column("code_epoch", Text),  # This is null once the artifact is marked as retired.
+    Column("kind", Text, nullable=False),
+    Column("key", _Bytewise, nullable=False),
+    Column("variant", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("device", Text, nullable=False),
+    Column("sha256", _Bytewise, nullable=False, index=True),
+    Column("blob", _Bytewise, nullable=False, index=True),  # Artifacts with the same content share a blob.
+    Column("size", BigInteger, nullable=False),
+    Column("build_seconds", Float, nullable=False),
+    # These are the digests of the dependencies, separated by spaces, so that a lookup reads one row.
+    Column("digests", Text, nullable=False),
+    Column("writer", Text, nullable=False),
+    Column("labels", _Json, nullable=False),
+    Column("created_at", UtcTime, nullable=False),
+    Column("used_at", UtcTime, nullable=False),
+    Index("ix_artifacts_key", "key", "kind", "variant", "namespace_id", "code_epoch", unique=True),
+    Index("ix_artifacts_use", "code_epoch", "namespace_id", "used_at"),
+)
+
+# Each row names an entry of the artifact's namespace.
+artifact_dependencies = Table(
+    "artifact_dependencies",
+    metadata,
+    Column("artifact_number", BigInteger, primary_key=True),
+    Column("entry_sequence", BigInteger, primary_key=True, index=True),
+)
+
+# Counts the artifacts of each code epoch. An ended one keeps its row until they are all marked as retired.
+artifact_totals = Table(
+    "artifact_totals",
+    metadata,
+    Column("namespace_id", Integer, primary_key=True),
+    Column("code_epoch", Text, primary_key=True),
+    Column("artifacts", BigInteger, nullable=False),
+    Column("bytes", BigInteger, nullable=False),
 )
 
 # The remaining tables refer to a namespace by name, because it may not exist yet.

@@ -29,7 +29,7 @@ def test_methods_are_named_after_operation_ids():
     assert set(ROUTE_METHODS) <= OPERATIONS.keys()
 
 
-@pytest.mark.parametrize("name", sorted(set(ROUTE_METHODS) - {"export_file"}))
+@pytest.mark.parametrize("name", sorted(set(ROUTE_METHODS) - {"export_file", "download_artifact"}))
 def test_method_returns_its_routes_type_and_expects_a_field_that_is_always_sent(name):
     reference = OPERATIONS[name]["responses"]["200"]["content"]["application/json"]["schema"]["$ref"]
     type_name = reference.rpartition("/")[2]

@@ -6,6 +6,7 @@ from tunecache.core.keys import Key
 
 _KEY = {"device": "my GPU", "hlo": "my kernel", "version": 45}
 _DIGEST = Key("my GPU", "my kernel", 45).digest
+_ARTIFACT_KEY = {"kind": "jax-executable", "key": "a" * 64}
 _MODULE = "HloModule m\nENTRY main {\n  ROOT x = f32[8]{0} parameter(0)\n}"
 
 # The keys are operation ids.
@@ -19,6 +20,16 @@ BODIES: Mapping[str, Mapping[str, object]] = {
     "bump": {"reason": "a new driver"},
     "undo": {"dry_run": True},
     "release": {"claim_id": "my-claim", "digests": [_DIGEST]},
+    "find_artifacts": {"keys": [_ARTIFACT_KEY]},
+    "check_artifact": {
+        **_ARTIFACT_KEY,
+        "name": "my program",
+        "device": "my GPU",
+        "sha256": "b" * 64,
+        "size": 1024,
+        "build_seconds": 2.5,
+        "since_epoch": "c" * 32,
+    },
     "pin_snapshot": {"name": "my-job"},
     "report_job": {"rank_id": "my-job", "number": 1, "ended": True, "exit_status": 0},
     "add_links": {"model": "my model", "kernels": [{"hlo": "my kernel", "op_names": ["layer_1/dot"]}]},

@@ -70,6 +70,9 @@ class InvalidateOut(NamespaceOut):
     conflicts: int = Field(
         description="The number of conflicting results that are deleted from entries that stay valid."
     )
+    artifacts: int = Field(
+        description="The number of artifacts that are retired. A filter on `writer` retires them all."
+    )
     dry_run: bool
 
 
@@ -79,7 +82,7 @@ class InvalidateOut(NamespaceOut):
 async def bump(
     request: Request, namespace_name: NamespaceName, caller: Admin, replica: ReplicaDep, limits: LimitsDep
 ) -> NamespaceOut:
-    """Raise the namespace's version and invalidate all of its entries.
+    """Raise the namespace's version and invalidate all of its entries and artifacts.
 
     The call returns once no replica can serve an older entry.
     """
@@ -99,12 +102,12 @@ async def bump(
 async def invalidate(
     request: Request, namespace_name: NamespaceName, caller: Admin, replica: ReplicaDep, limits: LimitsDep
 ) -> InvalidateOut:
-    """Invalidate the entries that match. The call returns once no replica can serve them."""
+    """Invalidate the matching entries and artifacts. The call returns once no replica can serve them."""
     body = await request_body.read_model(request, limits, InvalidateIn)
     limits.check_count(len(body.digests or ()))
     outcome = await replica.invalidation.invalidate(
         namespace_name,
-        await replica.devices.resolve(namespace_name, parse_filter(vars(body))),
+        await replica.devices.resolve(namespace_name, parse_filter(vars(body)), with_artifacts=True),
         dry_run=body.dry_run,
         record_if_empty=body.record_if_empty,
         actor=caller.name,
@@ -115,5 +118,6 @@ async def invalidate(
         invalidated=outcome.entries,
         digest_only_kept=outcome.digest_only_kept,
         conflicts=outcome.conflicts,
+        artifacts=outcome.artifacts,
         dry_run=body.dry_run,
     )

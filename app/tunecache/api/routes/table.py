@@ -8,6 +8,7 @@ from pydantic.json_schema import models_json_schema
 
 from tunecache.api import auth, problems, request_body
 from tunecache.api.routes import (
+    artifacts,
     audit,
     changes,
     claims,
@@ -40,6 +41,7 @@ _NAMESPACE_FEATURES = (
     conflicts,
     changes,
     snapshots,
+    artifacts,
     claims,
     job_reports,
     jobs,

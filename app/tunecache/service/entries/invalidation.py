@@ -13,7 +13,16 @@ from tunecache.service.coherence import Coherence
 from tunecache.service.devices import device_names
 from tunecache.service.namespaces import require_namespace
 from tunecache.store.database import SCAN_SECONDS, WRITE_SECONDS, Database
-from tunecache.store.queries import audit, conflicts, entries, history, namespaces, writes
+from tunecache.store.queries import (
+    artifact_writes,
+    artifacts,
+    audit,
+    conflicts,
+    entries,
+    history,
+    namespaces,
+    writes,
+)
 from tunecache.store.queries.audit import AuditEvent
 
 RESTORE_ACTOR = "migrate"  # The audit log records a restore under this name.
@@ -31,6 +40,7 @@ class Invalidation:
     # device, version or layer.
     digest_only_kept: int
     conflicts: int  # The filter matches this many conflicting results of entries that stay valid.
+    artifacts: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +89,9 @@ class InvalidationService:
     ) -> Invalidation:
         """Invalidate the matching entries, and return once no replica can serve them.
 
+        Artifacts are retired if they match, or depend on an entry that does. A filter on the writer retires
+        them all, because one writer's code may be bundled in another's.
+
         With `record_if_empty`, a filter that matches no entry still makes running jobs' writes outdated.
         """
         if replace(entry_filter, include_digest_only=False) == EntryFilter():
@@ -92,7 +105,9 @@ class InvalidationService:
                 count = sum(await entries.count(connection, namespace, entry_filter))
                 conflicting = await conflicts.matching(connection, namespace, entry_filter)
                 kept = await _digest_only_kept(connection, namespace, entry_filter)
-                return Invalidation(namespace, count, kept, conflicts=sum(map(len, conflicting.values())))
+                retired = await artifacts.count_invalidated(connection, namespace, entry_filter)
+                removed_conflicts = sum(map(len, conflicting.values()))
+                return Invalidation(namespace, count, kept, conflicts=removed_conflicts, artifacts=retired)
         async with self._coherence.invalidating_transaction(SCAN_SECONDS) as connection:
             namespace = await require_namespace(connection, namespace_name, lock=True)
             now = datetime.now(UTC)
@@ -102,7 +117,14 @@ class InvalidationService:
             conflicting = await conflicts.matching(connection, namespace, entry_filter)
             await conflicts.remove(connection, namespace, conflicting)
             removed_conflicts = sum(map(len, conflicting.values()))
-            if matched or conflicting or record_if_empty:
+            retired = await artifacts.count_invalidated(connection, namespace, entry_filter)
+            # Machines may hold a writer's code that the server has evicted, so that always ends the epoch.
+            retires_all = entry_filter.writer is not None
+            if retired and entry_filter.applies_to_artifacts and not retires_all:
+                await artifact_writes.retire(
+                    connection, namespace, artifacts.matching(connection, entry_filter)
+                )
+            if matched or conflicting or retired or retires_all or record_if_empty:
                 namespace = await history.start_epoch(
                     connection,
                     await writes.remove(connection, namespace, matched, now),
@@ -113,10 +135,11 @@ class InvalidationService:
                     entries=count,
                     entry_filter=entry_filter,
                     details=audit_details(entry_filter)
-                    | ({"conflicts": removed_conflicts} if conflicting else {}),
+                    | ({"conflicts": removed_conflicts} if conflicting else {})
+                    | ({"artifacts": retired} if retired else {}),
                 )
             kept = await _digest_only_kept(connection, namespace, entry_filter)
-            return Invalidation(namespace, count, kept, conflicts=removed_conflicts)
+            return Invalidation(namespace, count, kept, conflicts=removed_conflicts, artifacts=retired)
 
     async def removal_of(self, namespace_name: str, digest: str) -> Removal | None:
         """For a key that has no valid entry, return its last one if that is still kept."""

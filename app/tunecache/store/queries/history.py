@@ -63,6 +63,9 @@ async def start_epoch(
 ) -> Namespace:
     """Give the locked namespace a new epoch, and record why. A bump also ends its generation.
 
+    A bump and the invalidation of a writer retire all artifacts. So does a restore, since the backup may hold
+    some that were retired after it.
+
     The change and its audit event get the same time, by which one is found from the other.
     """
     change = await namespaces.next_change(connection)
@@ -70,6 +73,8 @@ async def start_epoch(
     namespace = replace(namespace, epoch=new_epoch(), epoch_started_at=now, sequence=namespace.sequence + 1)
     if action == "bump":
         namespace = replace(namespace, generation=change, bumped_at_sequence=namespace.sequence)
+    if action in ("bump", "restore") or (entry_filter and entry_filter.writer is not None):
+        namespace = replace(namespace, code_epoch=new_epoch())
     await connection.execute(
         insert(invalidations).values(
             namespace_id=namespace.id,
@@ -161,6 +166,13 @@ async def is_narrow_after(
     if oldest is None:
         return True
     return oldest.is_kept and await _first(connection, later.where(c.entry_filter.is_(None))) is None
+
+
+async def invalidated_a_writer(connection: AsyncConnection, namespace: Namespace, *, after: int) -> bool:
+    """Return whether a change after a sequence number named a writer, even if it has been undone."""
+    c = invalidations.c
+    query = _changes(namespace, c.sequence > after, c.entry_filter["writer"].as_string().is_not(None))
+    return await _first(connection, query) is not None
 
 
 async def epoch_at(connection: AsyncConnection, namespace: Namespace, sequence: int) -> str:

@@ -16,7 +16,7 @@ from tunecache.core.limits import MIB
 from tunecache.core.namespaces import Namespace
 from tunecache.store import sizes
 from tunecache.store.bulk import as_arrays, insert_rows, is_postgres, one_of_parameter, unnested
-from tunecache.store.queries import filters, namespaces
+from tunecache.store.queries import artifact_writes, artifacts, filters, namespaces
 from tunecache.store.tables import entries, toolchain_keys
 
 _BATCH_DIGESTS = 5000
@@ -141,7 +141,10 @@ async def record_toolchains(
 async def remove(
     connection: AsyncConnection, namespace: Namespace, sequences: Sequence[int], now: datetime
 ) -> Namespace:
-    """Mark entries as invalidated, and give each removal the namespace's next sequence number."""
+    """Mark entries as invalidated, and give each removal the namespace's next sequence number.
+
+    The artifacts that depend on them are retired, so that they no longer count towards the namespace's limit.
+    """
     statement = update(entries).values(invalidated_at=now)
     for start in range(0, len(sequences), _BATCH_REMOVALS):
         batch = list(sequences[start : start + _BATCH_REMOVALS])
@@ -164,4 +167,7 @@ async def remove(
                     for number, entry in enumerate(batch, last_used + 1)
                 ],
             )
+    if sequences:
+        removed = filters.removed_after(namespace, namespace.sequence)
+        await artifact_writes.retire(connection, namespace, artifacts.built_on(removed))
     return await namespaces.advance_sequence(connection, namespace, namespace.sequence + len(sequences))

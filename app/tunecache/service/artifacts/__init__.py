@@ -1,0 +1,1 @@
+"""Artifacts: lookups, transfers, admission and clean-up."""
