@@ -18,7 +18,10 @@ from tunecache.agent.local import folders, outbox
 from tunecache.client.mirror.database import FILE_NAME, Database
 
 _VARIABLES_THAT_RUN_DETECTS = ("GITHUB_", "GITLAB_", "BUILDKITE", "SLURM_", "XLA_", "JAX_", "TEST_UNDECLARED")
-_DETAILS = tuple(f"tunecache: {start}: " for start in ("job", "tuning time", "JAX's compile time", "missed"))
+_DETAILS = tuple(
+    f"tunecache: {start}: "
+    for start in ("job", "tuning time", "JAX's compile time", "compiled code", "missed")
+)
 
 needs_root = pytest.mark.skipif(
     os.geteuid() != 0 and not os.environ.get("CI"), reason="only root can mount disks and act as two users"

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from tunecache.agent import calls, descendants, housekeeping, threads
+from tunecache.agent.artifacts.service import Artifacts
 from tunecache.agent.command import JAX, Command
 from tunecache.agent.job import Job, with_settings
 from tunecache.agent.listener import Listener
@@ -23,13 +24,14 @@ from tunecache.agent.report.outcome import Outcome
 from tunecache.agent.report.sender import Sender
 from tunecache.agent.results import PluginResults
 from tunecache.agent.xla import command_directory, recovery
-from tunecache.agent.xla.command_directory import JAX_CACHE_VARIABLE, CommandDirectory
+from tunecache.agent.xla.command_directory import CommandDirectory
 from tunecache.agent.xla.compiles import Compiles
 from tunecache.agent.xla.flags import UserFlags
 from tunecache.client.mirror.feed import Entry
 from tunecache.core.errors import CACHE_FAILURE, TunecacheError
 from tunecache.plugins.protocol.job_config import JobConfig
 from tunecache.plugins.protocol.own_socket import FIRST_DESCRIPTOR
+from tunecache.plugins.protocol.xla_options import JAX_CACHE_VARIABLE
 
 _TICK_SECONDS = 0.5
 
@@ -72,6 +74,7 @@ class Agent:
         )
         self._results = PluginResults(parts)
         self._compiles = Compiles(parts)
+        self._artifacts = Artifacts(parts, self._results.is_pending)
         self._sender = Sender(parts)
         recovery.recover(local, config.timeout, messages.note)
         self._directory = CommandDirectory(parts, flags) if has_directory else None
@@ -83,7 +86,7 @@ class Agent:
         self._wake = threading.Event()
         self._ending = threading.Event()
         self._listener = Listener(
-            partial(calls.Process, parts, self._results, self._compiles, self._wake), parts
+            partial(calls.Process, parts, self._results, self._compiles, self._artifacts, self._wake), parts
         )
         self._housekeeper: threading.Thread | None = None
 
@@ -100,8 +103,10 @@ class Agent:
             config = replace(config, added_xla_flags=directory.added_flags, replaced_variables=replaced)
         elif JAX in command.frameworks and config.snapshot is None and config.locked is None:
             threads.start(self._compiles.prepare_first_compile)
-        if config.check_option:
-            variables[JAX_CACHE_VARIABLE] = "false"  # A cached executable would hide its lookups.
+        if config.check_option:  # Without the plugin, a cached executable would hide its lookups.
+            variables[JAX_CACHE_VARIABLE] = "false"
+            jax_cache = {JAX_CACHE_VARIABLE: (os.environ.get(JAX_CACHE_VARIABLE), "false")}
+            config = replace(config, replaced_variables={**config.replaced_variables, **jax_cache})
         if parts.local.folder and not command.is_running:
             # The command inherits this copy of the lock, in case this process is killed first.
             fcntl.fcntl(parts.local.folder.lock, fcntl.F_DUPFD, FIRST_DESCRIPTOR)
@@ -197,6 +202,8 @@ class Agent:
                 self._compiles.close_records()
             if self._directory:
                 self._directory.remove_temporary_paths()
+        with self._reporting_errors():
+            self._artifacts.finish()
         parts.feeds.interrupted.clear()
         if parts.remote.is_up and job.config.snapshot is None and not job.command.is_running:
             with suppress(TunecacheError, OSError):
@@ -226,7 +233,7 @@ class Agent:
         failed |= evidence.check(parts, self._directory, command_succeeded=status == 0 and not failed)
         failed |= config.strict and (parts.messages.has_failure or parts.uploader.has_problem)
         failed |= config.frozen and tuned > 0
-        failed |= config.warm and config.strict and shared < tuned
+        failed |= config.warm and config.strict and (shared < tuned or parts.artifact_usage.has_lost_upload)
         if (failed and status == 0) or (parts.usage.refused_kernels and status > 0):
             status = CACHE_FAILURE
         if config.write_lock and status != 0:

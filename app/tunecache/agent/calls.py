@@ -2,14 +2,17 @@
 
 import threading
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+from tunecache.agent.artifacts.service import Artifacts
 from tunecache.agent.local.feeds import JobEndedError
 from tunecache.agent.messages import describe
 from tunecache.agent.parts import Parts
 from tunecache.agent.remote import token_id
-from tunecache.agent.results import PluginResults, parse_key
+from tunecache.agent.results import PluginResults, parse_key, to_submission
 from tunecache.agent.xla.compiles import Compiles
+from tunecache.core.artifacts import ArtifactKey
 from tunecache.core.entries import Result
 from tunecache.plugins.protocol.transport import Message
 
@@ -22,6 +25,7 @@ class Process:
         parts: Parts,
         results: PluginResults,
         compiles: Compiles,
+        artifacts: Artifacts,
         wake: threading.Event,
         process_id: int | None,
     ) -> None:
@@ -29,6 +33,7 @@ class Process:
         self._parts = parts
         self._results = results
         self._compiles = compiles
+        self._artifacts = artifacts
         self._wake = wake
         self._id = process_id
 
@@ -38,6 +43,7 @@ class Process:
     def importing(self) -> None:
         """The import hook calls this before it loads a framework."""
         self._parts.descendants.record_hook(self._id)
+        self._artifacts.start_prefetch(self._id)
 
     def installed(self, plugin: str) -> None:
         self._parts.usage.plugins.add(plugin)
@@ -108,6 +114,37 @@ class Process:
     def release(self, key: Sequence[str]) -> None:
         self._results.claims.release(self, parse_key(key))
 
+    # Compiled code
+
+    def artifact_status(self) -> Message:
+        return self._artifacts.status()
+
+    def find_artifacts(self, kind: str, key: str) -> Message:
+        return {"artifacts": self._artifacts.find(ArtifactKey(kind, key))}
+
+    def count_reuse(self, artifact_id: str, load_seconds: float) -> None:
+        self._artifacts.count_reuse(artifact_id, load_seconds)
+
+    def offer_artifact(self, seconds: float) -> Message:
+        folder = self._artifacts.offer(seconds)
+        return {"folder": folder and str(folder)}
+
+    def share_artifact(
+        self,
+        key: Sequence[str],
+        variant: str,
+        folder: str,
+        seconds: float,
+        choices: Sequence[tuple[Sequence[str], str]],
+        xla_choices: Sequence[Message] = (),
+    ) -> None:
+        built_in = [to_submission(parse_key(fields), result) for fields, result in choices]
+        if xla_choices:
+            from tunecache.agent.xla.choices import from_fields  # It loads protobuf.
+
+            built_in += from_fields(xla_choices)
+        self._artifacts.share(key, variant, Path(folder), seconds, built_in)
+
     # JAX
 
     def begin_compile(self, request: Message, has_own_directory: bool) -> Message:
@@ -127,6 +164,15 @@ class Process:
     ) -> None:
         self._compiles.end_compile(directory, missed=missed, seconds=seconds, module_dump=module_dump)
         self._wake.set()
+
+    def find_choices(self, directory: str | None, has_dump: bool, module_dump: str | None) -> Message:
+        return self._compiles.find_choices(directory, has_dump=has_dump, module_dump=module_dump)
+
+    def check_choices(self, request: Message, is_rank: bool, built_from: Message) -> Message:
+        return {"hold": self._compiles.check_choices(self, request, built_from, is_rank=is_rank)}
+
+    def count_choices(self, request: Message, choices: list[Message]) -> None:
+        self._compiles.count_choices(request, choices)
 
 
 def handle(process: Process, method: str, arguments: dict[str, Any]) -> Message:

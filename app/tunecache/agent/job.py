@@ -20,12 +20,13 @@ _NO_EPOCH = "unknown"  # The server does not know this epoch, so it finds every 
 
 
 def with_settings(config: JobConfig) -> JobConfig:
-    """Fill in what the environment says: the URL, the namespace and the detected labels."""
+    """Fill in what the environment says: the settings that no option gave, and the detected labels."""
     return replace(
         config,
         url=setting("URL", config.url, "") or None,
         namespace=check_name("namespace", setting("NAMESPACE", config.namespace, DEFAULT_NAMESPACE)),
         labels=environment.labels(config.labels, os.environ, socket.gethostname()),
+        no_artifacts=config.no_artifacts or setting("NO_ARTIFACTS", None, "0").strip() != "0",
     )
 
 

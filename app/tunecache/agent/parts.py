@@ -8,6 +8,7 @@ from tunecache.agent.local.feeds import Feeds
 from tunecache.agent.local.state import LocalState
 from tunecache.agent.messages import Messages
 from tunecache.agent.remote import Remote
+from tunecache.agent.report.artifact_usage import ArtifactUsage
 from tunecache.agent.report.usage import Usage
 from tunecache.agent.unshared import Unshared
 from tunecache.agent.uploads import Uploader
@@ -27,6 +28,7 @@ class Parts:
     uploader: Uploader
     unshared: Unshared
     usage: Usage = field(default_factory=Usage)
+    artifact_usage: ArtifactUsage = field(default_factory=ArtifactUsage)
     xla_activity: XlaActivity = field(default_factory=XlaActivity)
     descendants: Descendants = field(default_factory=Descendants)
 

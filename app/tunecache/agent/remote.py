@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from tunecache.agent.local.outbox import UNKNOWN
 from tunecache.agent.messages import Messages
+from tunecache.client import trust
 from tunecache.client.api import ApiClient
 from tunecache.client.connection import setting
 from tunecache.core.defaults import DEFAULT_URL
@@ -67,6 +68,14 @@ class Remote:
                 config.url, namespace=config.namespace, token=self._token, timeout=config.timeout
             )
         return self._api
+
+    @property
+    def why_code_is_not_loaded(self) -> str | None:
+        try:
+            url = self._config.url and self.api.url
+            return trust.why_code_is_not_loaded(url, setting("TOKEN", self._token, ""))
+        except TunecacheError:
+            return "the settings for the server are not valid"
 
     def ping(self) -> None:
         """Learn the current epoch, with the cheapest request that checks the token too."""

@@ -42,7 +42,7 @@ def parse_key(fields: Sequence[str]) -> Key:
     return key
 
 
-def _submission(key: Key, result: str, seconds: float | None) -> Submission:
+def to_submission(key: Key, result: str, seconds: float | None = None) -> Submission:
     metadata = None
     if seconds is not None:
         metadata = Metadata(tuning_seconds=check_tuning_seconds(min(seconds, MAX_TUNING_SECONDS)))
@@ -100,7 +100,7 @@ class PluginResults:
 
     def put(self, key: Key, result: str, seconds: float | None) -> str | None:
         """Upload a result. If another config was stored first, return that result."""
-        submission = _submission(key, result, seconds)
+        submission = to_submission(key, result, seconds)
         self._usage.add_tuned(submission)
         written = self._uploader.put(submission, self._origin)
         if written is None or written.status == "outdated":
@@ -114,11 +114,15 @@ class PluginResults:
 
     def put_pending(self, process: object, key: Key, result: str, seconds: float | None) -> None:
         with self._lock:
-            self._pending[process, key] = time.monotonic(), _submission(key, result, seconds)
+            self._pending[process, key] = time.monotonic(), to_submission(key, result, seconds)
 
     def withdraw_pending(self, process: object, key: Key) -> None:
         with self._lock:
             self._pending.pop((process, key), None)
+
+    def is_pending(self, digest: str) -> bool:
+        with self._lock:
+            return any(key.digest == digest for _, key in self._pending)
 
     def queue_pending(self, *, only_settled: bool) -> None:
         """Hand the pending writes to the uploader."""

@@ -69,6 +69,11 @@ _NOT_FOUND = 127
     "--warm", is_flag=True, help="Mark this job as warming the cache, which keeps it out of the hit rate."
 )
 @click.option(
+    "--no-artifacts",
+    is_flag=True,
+    help="Neither load nor share compiled code. Tuning results are still shared.",
+)
+@click.option(
     "--timeout",
     type=click.FloatRange(0.01, 3600),
     default=2.0,

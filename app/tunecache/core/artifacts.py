@@ -10,6 +10,7 @@ MAX_ARTIFACT_BYTES = 2048 * MIB
 MAX_KEYS_PER_LOOKUP = 1000
 MAX_VARIANTS = 16  # A key keeps this many artifacts. One more replaces the least recently used.
 MAX_DEPENDENCIES = 20_000
+PREFETCH_LIST = "prefetch-list"  # An artifact of this kind lists the keys that a program has asked for.
 
 # An artifact is `outdated` if an invalidation since its job began matches it, and has `other_choices` if one
 # of its dependencies is not the winner. It is `too_large` if it cannot fit in the namespace.

@@ -4,8 +4,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from tunecache.agent.report import artifact_usage
 from tunecache.agent.report.outcome import Outcome, exit_status
 from tunecache.core.durations import format_duration
+from tunecache.core.sizes import format_bytes
 
 _MAX_NAMED_KERNELS = 10
 _MAX_KERNELS_IN_MARKDOWN = 100
@@ -32,7 +34,7 @@ def to_json(report: Outcome) -> dict[str, object]:
     fields: dict[str, object] = {"reused": reused, "tuned": counts["tuned"], "shared": counts["shared"]}
     if report.unshared_seconds:
         fields["unshared_seconds"] = counts["unshared_seconds"]
-    for names in (_JSON_TIMES, _JSON_COMPILES):
+    for names in (_JSON_TIMES, _JSON_COMPILES, artifact_usage.COUNTS):
         if any(counts[name] for name in names):
             fields |= {name: counts[name] for name in names}
     if report.job_url:
@@ -75,7 +77,21 @@ def _time_lines(report: Outcome) -> list[str]:
             f"({counts['tuning_compiles']:,}), {format_duration(other)} in the others "
             f"({counts['other_compiles']:,})."
         )
+    if counts["artifacts_reused"] or counts["artifacts_built"]:
+        lines.append(_compiled_code_line(counts))
     return lines
+
+
+def _compiled_code_line(counts: Mapping[str, float]) -> str:
+    reused, built, shared = (
+        f"{counts[f'artifacts_{name}']:,} {name}" for name in ("reused", "built", "shared")
+    )
+    if counts["artifacts_reused"]:
+        saved = format_duration(counts["compile_saved_seconds"])
+        reused += f" ({format_bytes(counts['artifact_bytes_downloaded'])} downloaded, {saved} saved)"
+    if counts["artifacts_shared"]:
+        shared += f" ({format_bytes(counts['artifact_bytes_uploaded'])} uploaded)"
+    return f"compiled code: {reused}, {built}, {shared}."
 
 
 def _counts_line(report: Outcome) -> str:

@@ -14,9 +14,9 @@ import time
 
 # Under `tunecache run`, this works in a Python that has no tunecache.
 PACKAGE = "_tunecache_plugins" if "_tunecache_plugins" in sys.modules else "tunecache.plugins"
-connection, own_agent, reports, results = (
+artifacts, connection, own_agent, reports, results = (
     importlib.import_module(f"{PACKAGE}.common.{name}")
-    for name in ("connection", "own_agent", "reports", "results")
+    for name in ("artifacts", "connection", "own_agent", "reports", "results")
 )
 
 
@@ -43,8 +43,27 @@ def get(kernel):
     print(stored and json.loads(stored.text)["XBLOCK"], flush=True)
 
 
+def compile_code(name, content, *choices):
+    """Print the shared code, or else build `content`. Each choice is KERNEL=BLOCK."""
+    code_key = artifacts.key("test-code", name=name, device="my GPU", parts={"name": name})
+    for artifact in artifacts.find(code_key):
+        if (loaded := (artifact.folder / "code").read_text()) != "unloadable":
+            artifacts.count_reuse(artifact, 0.5)
+            print(f"loaded-{loaded}", flush=True)
+            return
+    built_in = [(key(kernel), result(block)) for kernel, block in (choice.split("=") for choice in choices)]
+    artifacts.share(code_key, {"code": content.encode()}, seconds=3.0, choices=built_in)
+    print("built", flush=True)
+
+
 def run_step(step):
     match step.split(":"):
+        case ["compile", name, content, *choices]:
+            compile_code(name, content, *choices)
+        case ["status"]:
+            print(json.dumps(artifacts.status()._asdict()), flush=True)
+        case ["import"]:
+            connection.notify("importing")
         case ["get", kernel]:
             get(kernel)
         case ["get-many", count]:

@@ -1,7 +1,7 @@
 """Bounds the disk space that TUNECACHE_DIR takes. It removes nothing that cannot be downloaded again."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
@@ -39,12 +39,25 @@ def evict_if_due(local: LocalState, warn: Callable[[str], None]) -> None:
         )
         size = files * folders.BLOCK_BYTES + sum(path.stat().st_size for path in paths)
         unused_seconds = _UNUSED_SECONDS if has_room and size <= _MAX_BYTES else _RECENT_SECONDS
+        _evict_blobs(databases, time.time() - unused_seconds, room=_MAX_BYTES - size)
         for folder, of_folder in databases.items():
             _evict_feeds(of_folder, time.time() - unused_seconds)
             _evict_folders(folder, time.time() - unused_seconds)
     with local.workspaces_lock:
         for workspace in set(local.require_folder().path.glob("*-*")) - local.workspaces:
             _remove_if_unused(workspace, time.time() - unused_seconds)
+
+
+def _evict_blobs(roots: Iterable[Path], before: float, *, room: int) -> None:
+    """Keep the most recently used compiled code that fits beside the entries."""
+    blobs = []
+    for path in (path for root in roots for path in root.glob(f"{folders.ARTIFACTS}/*")):
+        with suppress(OSError):  # Another job may be evicting too.
+            blobs.append((path.stat().st_mtime, path.stat().st_size, path))
+    for used_at, size, path in sorted(blobs, reverse=True):
+        room -= size
+        if used_at < before or room < 0:
+            path.unlink(missing_ok=True)
 
 
 def _evict_feeds(of_folder: Database, before: float) -> None:
@@ -57,6 +70,7 @@ def _evict_folders(root: Path, before: float) -> None:
     for path in (*root.glob(f"{folders.FILES}/*"), *root.glob(f"{folders.LOCKS}/*")):
         _remove_if_unused(path, before)
     for job_folder in folders.free_job_folders(root):
+        folders.remove(job_folder / folders.CODE)
         for workspace in job_folder.glob("*-*"):
             _remove_if_unused(workspace, before)
 

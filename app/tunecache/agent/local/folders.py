@@ -4,8 +4,10 @@
       cache.db                 the downloaded entries, and the results that wait to be uploaded
       locks/                   these let jobs take turns
       files/FEED/              one copy of each of XLA's files, to which the jobs make hard links
+      artifacts/SHA256         the blobs of compiled code that the machine has downloaded or built
       jobs/NUMBER/             a folder that one job locks while it runs
         FEED-NUMBER/           a workspace: XLA's directory and dump, for the command or for one process
+        code/                  the artifacts that the job has unpacked, or has yet to upload
 
 Only `cache.db` holds anything that cannot be made again, apart from the last results of a killed job.
 """
@@ -22,7 +24,7 @@ from pathlib import Path
 
 from tunecache.core.limits import MIB
 
-LOCKS, FILES, JOBS = "locks", "files", "jobs"
+LOCKS, FILES, ARTIFACTS, JOBS, CODE = "locks", "files", "artifacts", "jobs", "code"
 BLOCK_BYTES = 4096  # An entry's file is small, but takes a whole block.
 
 _WRITABLE_BY_OTHERS = stat.S_IWGRP | stat.S_IWOTH

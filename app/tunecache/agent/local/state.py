@@ -17,7 +17,7 @@ from tunecache.client.mirror import database
 from tunecache.client.mirror.database import Database
 
 _LOCK_POLL_SECONDS = 0.02
-_CURRENT_NAMES = (database.FILE_NAME, folders.LOCKS, folders.FILES, folders.JOBS)
+_CURRENT_NAMES = (database.FILE_NAME, folders.LOCKS, folders.FILES, folders.ARTIFACTS, folders.JOBS)
 
 
 class LocalState:

@@ -37,6 +37,7 @@ def counts(parts: Parts, uses: Collection[Use]) -> dict[str, float]:
     totals["misses"] += parts.usage.unnamed_misses
     return totals | {
         "unshared_seconds": round(sum(list(parts.usage.unshared_seconds.values())), 3),
+        **parts.artifact_usage.counts(),
         **asdict(parts.xla_activity.compile_times),
     }
 

@@ -36,7 +36,11 @@ CREATE TABLE IF NOT EXISTS outbox (
     token TEXT, server TEXT, digest TEXT, content, checksum, UNIQUE (token, server, digest)
 );
 CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value);
-PRAGMA user_version = 1;
+CREATE TABLE IF NOT EXISTS artifacts (
+    server TEXT, token TEXT, kind TEXT, key TEXT, epoch, answer, asked_at,
+    PRIMARY KEY (server, token, kind, key)
+);
+PRAGMA user_version = 2;
 COMMIT;
 """
 
@@ -129,7 +133,7 @@ def _connect(path: Path | None) -> sqlite3.Connection:
     )
     try:
         connection.executescript(_SETTINGS)
-        if connection.execute("PRAGMA user_version").fetchone() == (0,):
+        if connection.execute("PRAGMA user_version").fetchone()[0] < 2:
             connection.executescript(_SCHEMA)
     except BaseException:
         connection.close()

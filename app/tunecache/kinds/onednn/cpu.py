@@ -7,7 +7,7 @@ from collections.abc import Set
 from pathlib import Path
 
 from tunecache.core.errors import InvalidInputError
-from tunecache.plugins.common import cpu_info
+from tunecache.plugins.protocol import cpu_info
 
 _SVE_BYTES = Path("/proc/sys/abi/sve_default_vector_length")
 

@@ -7,7 +7,7 @@ import sys
 import sysconfig
 from functools import cache
 
-from . import cpu_info
+from ..protocol import cpu_info
 from .connection import PluginError
 
 # These flags follow the kernel, the microcode and the hypervisor. No compiler emits code for them.

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
-from . import cpu_info
+from ..protocol import cpu_info
 from .connection import PluginError
 
 # A repr that contains this has a memory address, so no other process would get the same key.

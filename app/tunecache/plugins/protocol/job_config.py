@@ -23,6 +23,7 @@ class JobConfig:
     frozen: bool = False
     offline: bool = False
     warm: bool = False
+    no_artifacts: bool = False
     locked: str | None = None  # This is the path of the lock file that holds all the job may use.
     write_lock: str | None = None
 

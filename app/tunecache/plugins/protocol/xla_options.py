@@ -16,5 +16,6 @@ SHARDING = ("xla_gpu_shard_autotuning",)
 READ = "AUTOTUNE_CACHE_MODE_READ"
 UPDATE = "AUTOTUNE_CACHE_MODE_UPDATE"
 
+JAX_CACHE_VARIABLE = "JAX_ENABLE_COMPILATION_CACHE"
 OLDEST_JAX = (0, 10, 2)  # The plugin was not tried on earlier releases.
 OTHER_XLA_PACKAGES = ("tensorflow", "torch_xla")  # These use XLA too, but have no plugin.

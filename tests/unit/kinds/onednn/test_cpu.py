@@ -7,7 +7,7 @@ import pytest
 from tests.support.onednn import DUMP, key
 from tunecache import InvalidInputError
 from tunecache.kinds.onednn import cpu
-from tunecache.plugins.common import cpu_info
+from tunecache.plugins.protocol import cpu_info
 
 HASWELL = "sse4_1 avx avx2"
 CASCADE_LAKE = f"{HASWELL} avx512f avx512bw avx512vl avx512dq avx512_vnni"

@@ -1,0 +1,1 @@
+"""Compiled code: its lookups, downloads and uploads."""
