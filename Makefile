@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2
 
-.PHONY: install serve test test-cluster test-unit test-xla test-frameworks test-releases test-sharing test-packaging test-gpu gpu-wheels bench faults lint schemas constraints
+.PHONY: install serve test test-cluster test-unit test-xla test-frameworks test-releases test-sharing test-packaging test-gpu gpu-wheels bench bench-gpu faults lint schemas constraints
 
 install: .venv/.installed
 
@@ -64,6 +64,9 @@ gpu-wheels:
 bench: .venv/.installed-dev
 	scripts/install-test-servers
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-gpu: $(if $(WHEELS),$(GPU_VENV)/.installed-wheels,.venv/.installed-dev)
+	$(<D)/bin/python -m benchmarks.fresh --python "$${TEST_GPU_PYTHON:-$(PYTHON)}" $(ARGS)
 
 faults: .venv/.installed-dev
 	scripts/install-test-servers

@@ -4,6 +4,7 @@ import compileall
 import signal
 import time
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import click
@@ -14,6 +15,7 @@ from benchmarks import (
     busy,
     crowd,
     day,
+    download,
     explain,
     exports,
     first_sync,
@@ -32,6 +34,8 @@ from benchmarks import (
     templates,
     writes,
 )
+from benchmarks.fresh import on_stack
+from benchmarks.fresh.workloads import WORKLOADS
 from benchmarks.results import Result
 from benchmarks.stack import new_database, serving, storage
 
@@ -40,6 +44,7 @@ from benchmarks.stack import new_database, serving, storage
 BENCHMARKS = {
     "get": (get.measure, "server"),
     "lookup": (lookup.measure, "server"),
+    "download": (download.measure, "download"),
     "import": (imports.measure, "server"),
     "writes": (writes.measure, "server"),
     "run": (run.measure, "agent"),
@@ -62,22 +67,30 @@ BENCHMARKS = {
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
+@click.argument("names", nargs=-1, type=click.Choice([*WORKLOADS, *BENCHMARKS]))
 @click.option(
-    "--write-docs", is_flag=True, help="Rewrite the tables and the chart of docs/reference/performance.md."
+    "--rounds",
+    type=click.IntRange(1),
+    default=3,
+    show_default=True,
+    help=f"The number of rounds of {', '.join(WORKLOADS)}.",
 )
-def main(names: tuple[str, ...], write_docs: bool) -> None:
+@click.option("--write-docs", is_flag=True, help="Rewrite their tables in docs/reference/performance.md.")
+def main(names: tuple[str, ...], rounds: int, write_docs: bool) -> None:
     """Run the named benchmarks, or all of them. A wrong result stops the run; a missed target does not."""
-    if names and write_docs:
-        raise click.UsageError("--write-docs needs the results of every benchmark. Leave out the names.")
+    benchmarks = {name: (partial(on_stack.measure, name, rounds), name) for name in WORKLOADS} | BENCHMARKS
+    if write_docs and (charted := [name for name in names if benchmarks[name][1] in report.CHARTED_SECTIONS]):
+        raise click.UsageError(
+            f"{charted[0]} is in the chart, which needs the results of every benchmark. Leave out the names."
+        )
     # pip compiles bytecode when it installs. Without it, every command would compile its modules at startup.
     compileall.compile_dir(Path(tunecache.__file__).parent, quiet=1)
     # Treat SIGTERM like Ctrl-C, so that the servers are stopped on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sections: dict[str, list[Result]] = defaultdict(list)
     with storage() as stores:
-        for name in names or BENCHMARKS:
-            measure, section = BENCHMARKS[name]
+        for name in names or benchmarks:
+            measure, section = benchmarks[name]
             started = time.monotonic()
             # A new database keeps the background work on one benchmark's entries from disturbing the next.
             with new_database(stores) as own, serving(own) as stack:
@@ -85,8 +98,12 @@ def main(names: tuple[str, ...], write_docs: bool) -> None:
             click.echo(f"{name} ({time.monotonic() - started:.0f} s)")
             click.echo("".join(f"  {report.line(result)}\n" for result in measured))
             sections[section] += measured
-        if write_docs:
-            report.write_docs(sections, stores)
+            if write_docs and names:
+                report.write_section(section, measured)
+        if write_docs and not names:
+            for section, results in sections.items():
+                report.write_section(section, results)
+            report.write_overview(sections, stores)
 
 
 main()

@@ -30,12 +30,12 @@ class Uvicorn(Process):
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
 
-def static_files(bodies: Mapping[str, bytes]) -> Nginx:
+def static_files(bodies: Mapping[str, bytes], *, sendfile: bool = False) -> Nginx:
     """Return an nginx that serves each body at its path."""
     nginx = Nginx(
         lambda port: (
             "open_file_cache max=2000; keepalive_requests 100000000; default_type application/json;\n"
-            f"server {{ listen 127.0.0.1:{port}; root static; }}"
+            f"sendfile {'on' if sendfile else 'off'}; server {{ listen 127.0.0.1:{port}; root static; }}"
         )
     )
     for path, body in bodies.items():

@@ -13,7 +13,7 @@ from tests.support.processes import ROOT, sql
 
 _PAGE = ROOT / "docs/reference/performance.md"
 _END = "<!-- end -->"
-_CHARTED_SECTIONS = ("day", "agent", "fleet", "server")
+CHARTED_SECTIONS = ("day", "agent", "fleet", "server")
 
 
 def line(result: Result) -> str:
@@ -25,19 +25,30 @@ def line(result: Result) -> str:
     return f"{work}: {value}; {baseline}: {baseline_value}; ratio {ratio}, target {target}"
 
 
-def write_docs(sections: Mapping[str, Sequence[Result]], storage: Storage) -> None:
-    """Rewrite the tables of each section of the page, and the chart. The text around them stays."""
-    page = _replace(_PAGE.read_text(), "machine", f"These results are from one run on {_machine(storage)}.")
-    for section, results in sections.items():
-        page = _replace(page, section, "\n\n".join(_tables(results)))
-    _PAGE.write_text(page)
-    charted = [result for section in _CHARTED_SECTIONS for result in sections[section]]
+def tables(results: Sequence[Result]) -> str:
+    return "\n\n".join(_tables(results))
+
+
+def processor() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}"
+
+
+def write_section(section: str, results: Sequence[Result]) -> None:
+    """Rewrite the tables of one section of the page. The text around them stays."""
+    _replace(section, tables(results))
+
+
+def write_overview(sections: Mapping[str, Sequence[Result]], storage: Storage) -> None:
+    """Rewrite the description of the machine and the chart, from the results of every benchmark."""
+    _replace("machine", f"These results are from one run on {_machine(storage)}.")
+    charted = [result for section in CHARTED_SECTIONS for result in sections[section]]
     _PAGE.with_suffix(".svg").write_text(chart.draw([row for row in charted if isinstance(row, Comparison)]))
 
 
-def _replace(page: str, name: str, text: str) -> str:
-    before, start, rest = page.partition(f"<!-- {name}: written by make bench -->")
-    return f"{before}{start}\n\n{text}\n\n{rest[rest.index(_END) :]}"
+def _replace(name: str, text: str) -> None:
+    before, start, rest = _PAGE.read_text().partition(f"<!-- {name}: written by make bench -->")
+    _PAGE.write_text(f"{before}{start}\n\n{text}\n\n{rest[rest.index(_END) :]}")
 
 
 def _tables(results: Sequence[Result]) -> Iterator[str]:
@@ -69,10 +80,8 @@ def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _machine(storage: Storage) -> str:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     ((postgres,),) = sql(storage.database_url, "SHOW server_version")
     return (
-        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, with Python "
-        f"{platform.python_version()}, Postgres {postgres.split()[0]} and Redis "
+        f"{processor()}, with Python {platform.python_version()}, Postgres {postgres.split()[0]} and Redis "
         f"{storage.redis.client.info('server')['redis_version']}"
     )

@@ -69,13 +69,17 @@ def new_database(stores: Storage) -> Iterator[Storage]:
 @contextmanager
 def serving(stores: Storage) -> Iterator[Stack]:
     """Start a new server, so that its peak memory and its memory cache belong to one benchmark."""
-    server = Server(
-        database_url=stores.database_url,
-        redis_url=stores.redis.url,
-        admin_token=secrets.token_hex(32),
-        max_keys=200_000,  # A file of 100 MB has more entries than the default allows.
-    )
-    with server, tempfile.TemporaryDirectory(prefix="tunecache-bench-") as folder:
+    with (
+        tempfile.TemporaryDirectory(prefix="tunecache-bench-") as folder,
+        tempfile.TemporaryDirectory(prefix="tunecache-bench-") as blobs,
+        Server(
+            database_url=stores.database_url,
+            redis_url=stores.redis.url,
+            artifact_url=blobs,
+            admin_token=secrets.token_hex(32),
+            max_keys=200_000,  # A file of 100 MB has more entries than the default allows.
+        ) as server,
+    ):
         token = server.new_token("write")["token"]
         yield Stack(storage=stores, server=server, token=token, folder=Path(folder))
         server.stop()  # A killed server would keep its lease, and the next bump would wait for it to expire.

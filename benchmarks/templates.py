@@ -1,10 +1,11 @@
-"""Measures what sharing Inductor's template choices saves on a real model, and what it costs."""
+"""Measures the tuning that sharing Inductor's template choices saves on a real model, with no shared code."""
 
 import json
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -22,13 +23,11 @@ _PLAIN = "without tunecache"
 
 class _Compile(NamedTuple):
     tuning_seconds: float
-    compile_seconds: float
     candidates: int
 
 
 def measure(stack: Stack) -> Iterator[Result]:
     python = subprocess.check_output([ROOT / "scripts/frameworks-env"], text=True).strip()
-    namespaces: list[Namespace] = []
 
     def compile_on_a_new_machine(ns: Namespace | None = None) -> _Compile:
         command = [python, Path(__file__).with_name("templates_model.py")]
@@ -43,22 +42,14 @@ def measure(stack: Stack) -> Iterator[Result]:
         assert done.returncode == 0, done.stderr
         return _Compile(**json.loads(done.stdout.splitlines()[-1]))
 
-    def compile_first() -> _Compile:
-        namespaces.append(stack.server.namespace())
-        return compile_on_a_new_machine(namespaces[-1])
-
     # This downloads the model, and builds the headers that Inductor keeps outside its cache directory.
     candidates = compile_on_a_new_machine().candidates
-    sides = {_PLAIN: compile_on_a_new_machine, "first": compile_first}
-    plain, first = timing.alternate(sides, _ROUNDS, warm_up=0).values()
-    second = [compile_on_a_new_machine(ns) for ns in namespaces]
-    for work, compiles, field, target in (
-        ("tuning on the second machine", second, "tuning_seconds", at_most(0.05)),
-        ("compile on the second machine", second, "compile_seconds", None),
-        ("compile on the first machine", first, "compile_seconds", at_most(1.05)),
-    ):
-        ours, theirs = (median(getattr(one, field) for one in side) for side in (compiles, plain))
-        yield Comparison(f"DistilBERT: {work}", _PLAIN, "s", ours, theirs, target)
+    shared = stack.server.namespace()
+    compile_on_a_new_machine(shared)
+    sides = {_PLAIN: compile_on_a_new_machine, "second": partial(compile_on_a_new_machine, shared)}
+    plain, second = timing.alternate(sides, _ROUNDS, warm_up=0).values()
+    ours, theirs = (median(one.tuning_seconds for one in side) for side in (second, plain))
+    yield Comparison("DistilBERT: tuning on the second machine", _PLAIN, "s", ours, theirs, at_most(0.05))
 
     with ThreadPoolExecutor(_MACHINES) as pool:
         together = list(pool.map(compile_on_a_new_machine, [stack.server.namespace()] * _MACHINES))

@@ -33,14 +33,12 @@ def counted_benchmark(*arguments: object) -> float:
 AlgorithmSelectorCache.__call__ = timed_select
 AlgorithmSelectorCache.benchmark_choice = staticmethod(counted_benchmark)
 config.freezing = True
-config.cpp.vec_isa_ok = True  # Probing the compiler would lengthen every compile, and flatter the ratios.
+config.cpp.vec_isa_ok = True  # Probing the compiler is no part of tuning, and takes long.
 torch.set_num_threads(1)
 model = AutoModel.from_pretrained(_MODEL).eval()
 tokens = torch.arange(1000, 1000 + _TOKENS).unsqueeze(0)
 with torch.no_grad():
     expected = model(tokens).last_hidden_state
-    started = time.perf_counter()
     actual = torch.compile(model, mode="max-autotune")(tokens).last_hidden_state
-    report["compile_seconds"] = time.perf_counter() - started
 torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
 print(json.dumps(report))

@@ -1,0 +1,1 @@
+"""Measures how soon a fresh machine has compiled code, with tunecache and with the alternatives."""
