@@ -13,9 +13,12 @@ from tunecache.agent.local import folders, outbox, records
 from tunecache.agent.local.state import LocalState
 from tunecache.agent.remote import server_id, token_id
 from tunecache.agent.xla.flags import UserFlags
+from tunecache.client import artifacts
 from tunecache.client.api import ApiClient
+from tunecache.client.trust import why_code_is_not_loaded
 from tunecache.core.defaults import DEFAULT_NAMESPACE, DEFAULT_URL
 from tunecache.core.errors import AccessDeniedError, NotFoundError, TunecacheError, excerpt
+from tunecache.core.sizes import format_bytes
 from tunecache.core.validation import NAME, check_name
 from tunecache.kinds import registry
 from tunecache.plugins.bootstrap.frameworks import PLUGINS_VARIABLE, PluginSelection
@@ -102,6 +105,8 @@ def _check_server(url: str | None, namespace: str, kind: str | None, tag: str | 
             check = "namespace"
             api.namespace = check_name("namespace", namespace)
             yield _check_namespace(api, kind, tag)
+            check = "artifacts"
+            yield _check_artifacts(api, url)
     except TunecacheError as error:
         # A valid token may be forbidden one namespace, which the check of the namespace reports.
         if isinstance(error, AccessDeniedError) and check != "namespace":
@@ -136,6 +141,23 @@ def _check_namespace(api: ApiClient, kind: str | None, tag: str | None) -> Findi
             f"{name} has nothing tagged with this toolchain, so the newest variants are used. {advice}",
         )
     return Finding("namespace", "ok", f"{name} is at version {version}, and has entries.")
+
+
+def _check_artifacts(api: ApiClient, url: str | None) -> Finding:
+    totals = api.get_artifact_totals()
+    problem = totals["reason"] or totals["storage_error"]
+    if not problem and (distrust := why_code_is_not_loaded(url, os.environ.get("TUNECACHE_TOKEN"))):
+        problem = f"{distrust}."
+    if problem:
+        return Finding("artifacts", "warning", f"jobs load no shared compiled code, because {problem}")
+    used = f"{format_bytes(totals['bytes'])} of {format_bytes(totals['limit_bytes'])}"
+    if artifacts.find(api, ()).can_publish:
+        return Finding("artifacts", "ok", f"jobs load and share compiled code. It takes {used}.")
+    # Most machines should not publish, so this is a problem only if nothing else does.
+    message = "jobs load compiled code, but share it only with a token of the role publish."
+    if not totals["artifacts"]:
+        return Finding("artifacts", "warning", f"{message} {api.namespace} has none yet.")
+    return Finding("artifacts", "ok", f"{message} It takes {used}.")
 
 
 def _check_directory(url: str, namespace: str) -> Finding:

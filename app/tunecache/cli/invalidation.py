@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tunecache.client.schemas import InvalidateOut
 
 _VERSION = click.IntRange(1, MAX_VERSION)
-_UNDO = "For 7 days, `tunecache undo` can bring them back."
+_UNDO = "For 7 days, `tunecache undo` can bring the entries back."
 
 
 @click.command()
@@ -35,14 +35,14 @@ def bump(
     yes: bool,
     as_json: bool,
 ) -> None:
-    """Invalidate everything in the namespace, and raise its version."""
+    """Invalidate every entry and artifact in the namespace, and raise its version."""
     from tunecache.client import invalidation
 
     current = api.get_namespace()["version"] if if_version is None else if_version
     if to is not None and to <= current and not yes:
         raise PreconditionError(f"--to must be higher than version {current}.")
     output.confirm(
-        f"This invalidates every entry in namespace {api.namespace} at {api.url}, "
+        f"This invalidates every entry and artifact in namespace {api.namespace} at {api.url}, "
         f"and takes its version from {current} to {to or current + 1}.",
         yes=yes,
     )
@@ -54,7 +54,8 @@ def bump(
         f"Namespace {namespace['name']} is at version {namespace['version']}. Earlier entries are invalid."
     )
     output.note(
-        f"{_UNDO}\nA bump does not affect files that were pulled, or what a compiler has already cached."
+        f"{_UNDO}\nJobs will compile their graphs and executables again. "
+        "A bump does not affect files that were pulled."
     )
 
 
@@ -83,7 +84,8 @@ def invalidate(
 ) -> None:
     """Invalidate the entries that match every filter given.
 
-    Jobs that are already running will not share results that match.
+    This also retires the artifacts that contain those entries, and those that match by device, label or time.
+    --writer retires all artifacts. Jobs that are already running will not share anything that matches.
     """
     if len(device) > 1:
         raise click.UsageError("invalidate takes one --device at a time.")
@@ -96,9 +98,17 @@ def invalidate(
     body = {name: value for name, value in fields.items() if value is not None}
     where = f"in namespace {api.namespace} at {api.url}"
     response = api.invalidate({**body, "dry_run": True})
-    if not dry_run and (yes or response["invalidated"] or response["conflicts"]):
+    # Even if the server has nothing of a writer's left, machines may still hold its code.
+    retires_all = fields["writer"] is not None
+    is_sent = not dry_run and (yes or retires_all or _changes_anything(response))
+    if is_sent:
         expected = response["invalidated"]
         also = f" It deletes {_conflicts(response)}." if response["conflicts"] else ""
+        also += (
+            f" It retires {_artifacts(response, retires_all)}."
+            if response["artifacts"] or retires_all
+            else ""
+        )
         output.confirm(f"This invalidates {pluralize(expected)} {where}.{also}", yes=yes)
         retries_before = api.retries
         try:
@@ -123,9 +133,11 @@ def invalidate(
     )
     if response["conflicts"]:
         output.echo(f"{'Would delete' if dry_run else 'Deleted'} {_conflicts(response)}.")
+    if response["artifacts"] or retires_all:
+        output.echo(f"{'Would retire' if dry_run else 'Retired'} {_artifacts(response, retires_all)}.")
     if response["invalidated"] and not dry_run:
         output.note(_UNDO)
-    elif not (dry_run or yes or response["conflicts"]):
+    elif not (dry_run or is_sent):
         output.note("To refuse the matching results of jobs that are running now, repeat this with --yes.")
     elif not dry_run:
         output.note("Jobs that are running now will not share the results that this may match.")
@@ -136,6 +148,15 @@ def invalidate(
             else "whose device and version are unknown. Add --include-digest-only to invalidate them."
         )
         output.note(f"Kept {pluralize(response['digest_only_kept'])} known by digest alone, {why}")
+
+
+def _changes_anything(response: "InvalidateOut") -> bool:
+    return bool(response["invalidated"] or response["conflicts"] or response["artifacts"])
+
+
+def _artifacts(response: "InvalidateOut", retires_all: bool) -> str:
+    count = pluralize(response["artifacts"], "artifact", "artifacts")
+    return f"all compiled code ({count}, and the copies on machines)" if retires_all else count
 
 
 def _conflicts(response: "InvalidateOut") -> str:

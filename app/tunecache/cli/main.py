@@ -17,7 +17,7 @@ _MODULES = {
     **dict.fromkeys(("ls", "show"), "listing"),
     **dict.fromkeys(("bump", "invalidate"), "invalidation"),
     **{name: name for name in ("run", "doctor", "push", "pull", "check", "undo")},
-    **{name: name for name in ("jobs", "misses", "conflicts", "audit", "demo")},
+    **{name: name for name in ("artifacts", "jobs", "misses", "conflicts", "audit", "demo")},
     "explain": "explanations",
     "key": "keys",
     "stats": "statistics",
@@ -64,7 +64,7 @@ def _load(name: str) -> click.Command:
 @click.group(cls=_LazyGroup, context_settings={"max_content_width": 110})
 @click.version_option(VERSION, prog_name="tunecache")
 def main() -> None:
-    """A fleet-wide cache for GPU autotune results.
+    """A fleet-wide cache for GPU autotune results and compiled code.
 
     Commands connect to the server at TUNECACHE_URL, with the token in TUNECACHE_TOKEN if it needs one.
     """

@@ -145,10 +145,11 @@ def time(name: str, description: str) -> Option:
 
 
 # The names of these options are those of the server's query parameters.
+devices = click.option(
+    "--device", multiple=True, help="Select this device, or this GPU model, such as H100 or A100-80GB."
+)
 key_filters = combined(
-    click.option(
-        "--device", multiple=True, help="Select this device, or this GPU model, such as H100 or A100-80GB."
-    ),
+    devices,
     single("--version", help="Select this key version."),
     single("--kind", help="Select this kind, such as xla or triton."),
 )

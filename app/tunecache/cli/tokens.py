@@ -29,7 +29,7 @@ def token() -> None:
     type=click.Choice(ROLES, case_sensitive=False),
     default="read",
     show_default=True,
-    help="What the token may do.",
+    help="What the token may do. write shares tuning results, and publish also shares compiled code.",
 )
 @click.option(
     "--all-namespaces",
@@ -72,6 +72,8 @@ def create(
     output.note(
         f"Token {name} has the role {role} in {where}{until}. Keep the secret: it is not shown again."
     )
+    if role == "publish":
+        output.note(f"Whoever has it can run code in every job that uses {where}.")
 
 
 def _create(api: "ApiClient", name: str, body: dict[str, Any]) -> "NewTokenOut":
@@ -146,3 +148,5 @@ def revoke(api: "ApiClient", name: str, reason: str | None, yes: bool, as_json: 
     output.echo(f"Token {name} is revoked.")
     if revoked["role"] != "read":
         output.note(f"Its entries stay valid. `tunecache invalidate --writer {name}` removes them.")
+    if revoked["role"] in ("publish", "admin"):
+        output.note("Until you run that, jobs also keep loading the compiled code that it shared.")

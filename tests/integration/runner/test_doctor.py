@@ -7,11 +7,12 @@ from tests.support.server import Server
 
 
 def problems(machine, status=0, **variables):
+    """Return what `doctor` objects to. Artifacts are left out, since most servers here have them off."""
     completed = machine.run("--json", sys.executable, subcommand="doctor", env=variables, status=status)
     return {
         finding["check"]: finding["message"]
         for finding in json.loads(completed.stdout)["findings"]
-        if finding["status"] != "ok"
+        if finding["status"] != "ok" and finding["check"] != "artifacts"
     }
 
 
