@@ -21,7 +21,7 @@ class Framework:
 
 
 FRAMEWORKS = (
-    Framework(plugin="jax", package="jax", modules={"jax": "jax.compiles"}),
+    Framework(plugin="jax", package="jax", modules={"jax": "jax.hooks"}),
     Framework(plugin="triton", package="triton", modules={"triton": "triton.plugin"}),
     Framework(
         plugin="inductor",

@@ -3,12 +3,15 @@
 import hashlib
 import os
 import re
+import shutil
 import subprocess
 import sysconfig
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+
+from .connection import PluginError
 
 _TIMEOUT_SECONDS = 60
 _INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
@@ -32,9 +35,13 @@ class Compiler(NamedTuple):
     include_folders: tuple[str, ...]
 
 
-@cache
 def describe(command: str, language: str, *flags: str) -> Compiler:
     """Ask the compiler, which is only started once. This also sees the flags that a wrapper script adds."""
+    return _ask(shutil.which(command) or command, language, flags)
+
+
+@cache
+def _ask(command: str, language: str, flags: tuple[str, ...]) -> Compiler:
     environment = {name: value for name, value in os.environ.items() if name not in _INCLUDE_VARIABLES}
     answer = subprocess.run(
         [command, *flags, "-v", "-E", "-dM", "-x", language, "-"],
@@ -57,17 +64,20 @@ def describe(command: str, language: str, *flags: str) -> Compiler:
     )
 
 
-def is_redirected(compiler: Compiler) -> bool:
-    """Return whether a variable replaces one of the compiler's own programs, headers or static libraries.
+def check_variables(compiler: Compiler) -> None:
+    """Raise an error if a variable replaces one of the compiler's own programs, headers or static libraries.
 
     Many images set CPATH or LIBRARY_PATH only to add CUDA's files, which changes nothing that is shared.
     """
-    if any(map(os.environ.get, _OTHER_VARIABLES)):
-        return True
+    replacing = [name for name in _OTHER_VARIABLES if os.environ.get(name)]
     if any(map(_STATIC_RUNTIME.fullmatch, _names_in(_folders_in("LIBRARY_PATH")))):
-        return True
-    added = _names_in(_folders_in(*_INCLUDE_VARIABLES) - set(compiler.include_folders))
-    return bool(added and added & _names_in(compiler.include_folders))
+        replacing.append("LIBRARY_PATH")
+    for name in _INCLUDE_VARIABLES:
+        added = _names_in(_folders_in(name) - set(compiler.include_folders))
+        if added and added & _names_in(compiler.include_folders):
+            replacing.append(name)
+    if replacing:
+        raise PluginError(f"{replacing[0]} may replace some of the C or C++ compiler's own files.")
 
 
 def hash_headers(source: str, folders: Sequence[Path]) -> dict[str, str] | None:

@@ -24,8 +24,7 @@ _OWN_LIBRARY = re.compile(r"-l(torch(_cpu|_python)?|c10|gomp)")
 
 def key_of(builders: Sequence[Any]) -> artifacts.Key | None:
     """Return the key of the last builder's library, or None if it may depend on a file that no key holds."""
-    if c_compiler.is_redirected(cpp_toolchain.compiler()):
-        return None
+    c_compiler.check_variables(cpp_toolchain.compiler())
     targets = [builder.get_target_file_path() for builder in builders]
     commands = []
     for builder in builders:

@@ -72,6 +72,7 @@ def _key() -> artifacts.Key | None:
         return None
     with artifacts.catch_errors():
         toolchain = cpp_toolchain.describe()
-        if toolchain["compiler"] and not c_compiler.is_redirected(cpp_toolchain.compiler()):
+        if toolchain["compiler"]:
+            c_compiler.check_variables(cpp_toolchain.compiler())
             return artifacts.key("inductor-probes", name="CPU probes", device="cpu", parts=toolchain)
     return None

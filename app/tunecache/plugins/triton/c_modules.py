@@ -94,8 +94,7 @@ def _key(request: dict[str, Any]) -> artifacts.Key | None:
     ):
         return None
     compiler = c_compiler.describe(command, "c", *request["ccflags"])
-    if c_compiler.is_redirected(compiler):
-        return None
+    c_compiler.check_variables(compiler)
     parts = {name: request[name] for name in ("name", "libraries", "ccflags")}
     parts |= {"source": source, "headers": headers, "triton": triton.__version__}
     parts |= {"compiler": compiler.version, "macros": compiler.macros}
