@@ -57,6 +57,7 @@ class Machine:
         own = {
             "HOME": str(self.path / "home"),
             "TMPDIR": str(self.path / "tmp"),
+            "TUNECACHE_DIR": str(self.path / "tunecache"),
             "TORCHINDUCTOR_CACHE_DIR": str(self.path / "inductor"),
         }
         # Files take the output, since a compile worker could hold a pipe open after the process has ended.

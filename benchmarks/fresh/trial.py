@@ -133,6 +133,7 @@ class Trial:
                 self._reader = self.new_machine()
             run = self.run(name, self._reader, self.with_tunecache(fleet.read_token, url), hits=True)
             assert run.count("artifacts_reused"), f"{self.title}: {name} reused no code."
+            assert run.count("artifact_bytes_downloaded"), f"{self.title}: {name} already had the code."
 
         sides = {FRESH: partial(run_fresh, url=fleet.url), DISTANT: partial(run_fresh, url=fleet.distant_url)}
         if RESTART in others:
