@@ -1,6 +1,6 @@
 """The `jobs` command."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qs
@@ -13,6 +13,7 @@ from tunecache.cli.render import device_name, stored_instead
 from tunecache.core import gpu_models
 from tunecache.core.durations import format_duration
 from tunecache.core.jobs import STATUSES, UPLOAD_EXPLANATIONS, id_in
+from tunecache.core.sizes import format_bytes
 from tunecache.core.statistics import EXPLANATIONS
 from tunecache.core.validation import check_name
 
@@ -74,7 +75,8 @@ def _list(api: "ApiClient", query: Mapping[str, Any], limit: int, *, as_json: bo
             "RANKS",
             "HITS",
             "MISSES",
-            "SAVED",
+            "TUNING SAVED",
+            "COMPILING SAVED",
             "PROGRAM",
             "DEVICES",
         )
@@ -93,6 +95,7 @@ def _row(job: "JobOut") -> list[str]:
         _hits(counts),
         f"{counts['misses']:,}",
         format_duration(counts["saved_seconds"]) if counts["timed_hits"] else "-",
+        format_duration(counts["compile_saved_seconds"]) if counts["artifacts_reused"] else "-",
         job["description"]["program"],
         "; ".join(map(gpu_models.short_name, job["description"]["devices"])) or "-",
     ]
@@ -112,7 +115,7 @@ def _print_record(record: "JobRecordOut") -> None:
     troubled = [
         rank for rank in record["ranks"] if rank["status"] in ("failed", "lost") and record["rank_count"] > 1
     ]
-    saved = format_duration(counts["saved_seconds"])
+    saved = f"{format_duration(counts['saved_seconds'])} of tuning"
     rows = [
         ("job", record["id"]),
         ("program", description["program"]),
@@ -131,6 +134,7 @@ def _print_record(record: "JobRecordOut") -> None:
             f"{counts['misses']:,} ({counts['tuned']:,} tuned, {counts['shared']:,} shared)",
         ),
         ("saved", f"{saved}, and an unknown time for {untimed:,} of the hits" if untimed else saved),
+        *_artifact_rows(counts),
     ]
     for heading, text in rows:
         if text:
@@ -139,6 +143,20 @@ def _print_record(record: "JobRecordOut") -> None:
         if kernel["outcome"] != "hit":
             output.echo("")
             _print_miss(kernel, record["device_names"])
+
+
+def _artifact_rows(counts: "JobCounts") -> Iterator[tuple[str, str]]:
+    if reused := counts["artifacts_reused"]:
+        yield "saved", f"{format_duration(counts['compile_saved_seconds'])} of compiling"
+        seconds, size = counts["artifact_load_seconds"], counts["artifact_bytes_downloaded"]
+        yield (
+            "artifacts",
+            f"{reused:,} reused in {format_duration(seconds)} ({format_bytes(size)} downloaded)",
+        )
+    if built := counts["artifacts_built"]:
+        seconds, size = counts["compile_seconds"], counts["artifact_bytes_uploaded"]
+        shared = f"{counts['artifacts_shared']:,} shared, {format_bytes(size)} uploaded"
+        yield "artifacts", f"{built:,} built in {format_duration(seconds)} ({shared})"
 
 
 def _print_miss(kernel: "JobKernelOut", names: Mapping[str, str]) -> None:

@@ -99,6 +99,11 @@ def _summary_rows(statistics: "StatisticsOut") -> list[tuple[str, str]]:
         untimed = statistics["untimed_hits"]
         rest = f", and {untimed:,} hits have no measured time" if untimed else ""
         rows.append(("saved", f"{format_duration(statistics['saved_seconds'])} of tuning{rest}"))
+    reused, shared = statistics["artifacts_reused"], statistics["artifacts_shared"]
+    if reused:
+        rows.append(("saved", f"{format_duration(statistics['compile_saved_seconds'])} of compiling"))
+    if reused or shared:
+        rows.append(("artifacts", f"{reused:,} reused, {shared:,} shared"))
     rows += [("writes", writes), ("conflicts", conflicts)]
     if refused := statistics["refused"]:
         rows.append(("refused", f"{refused:,} entries, over the quota"))

@@ -817,6 +817,9 @@ class GroupOut(TypedDict):
     ]
     saved_seconds: float
     untimed_hits: int
+    artifacts_reused: int
+    artifacts_shared: int
+    compile_saved_seconds: float
     unrated_misses: int
     warming: Warming
     group: dict[str, int | str | None]
@@ -943,6 +946,9 @@ class StatisticsOut(TypedDict):
     ]
     saved_seconds: float
     untimed_hits: int
+    artifacts_reused: int
+    artifacts_shared: int
+    compile_saved_seconds: float
     unrated_misses: int
     warming: Warming
     namespace_exists: bool

@@ -17,7 +17,18 @@ REASONS: tuple[Reason, ...] = get_args(Reason)
 OTHER_COUNTS = ("unrated_misses", "writes", "conflicts", "refused", "warm_hits", "warm_misses", "pulled")
 # `timed_hits` are the hits whose entries say how long they took to tune. Those times are the time saved.
 SAVINGS = ("timed_hits", "saved_milliseconds")
-COUNTS = (*TIERS, *REASONS, *OTHER_COUNTS, *SAVINGS)
+# Jobs report the first three counts of artifacts, and the server counts the others as it answers requests.
+ARTIFACT_COUNTS = (
+    "artifacts_reused",
+    "artifacts_shared",
+    "compile_saved_milliseconds",
+    "artifact_hits",
+    "artifact_misses",
+    "artifact_bytes_sent",
+    "artifact_bytes_received",
+    "artifact_evictions",
+)
+COUNTS = (*TIERS, *REASONS, *OTHER_COUNTS, *SAVINGS, *ARTIFACT_COUNTS)
 
 EXPLANATIONS: Mapping[Reason, str] = {
     "new_hlo": "new kernel",
@@ -59,6 +70,10 @@ class Counts:
     @property
     def saved_seconds(self) -> float:
         return self.by_name["saved_milliseconds"] / 1000
+
+    @property
+    def compile_saved_seconds(self) -> float:
+        return self.by_name["compile_saved_milliseconds"] / 1000
 
     @property
     def untimed_hits(self) -> int:

@@ -9,6 +9,7 @@ from tunecache.core import differences, gpu_models
 from tunecache.core.durations import format_duration
 from tunecache.core.entries import Entry
 from tunecache.core.hlo_summary import summarize_hlo
+from tunecache.core.sizes import format_bytes
 from tunecache.core.statistics import REASONS, Counts, Reason, format_rate
 from tunecache.kinds import config_differences
 from tunecache.kinds.registry import config_text
@@ -108,6 +109,7 @@ _FUNCTIONS: tuple[Callable[..., object], ...] = (
 )
 FILTERS = {function.__name__: function for function in _FUNCTIONS} | {
     "duration": format_duration,
+    "bytes": format_bytes,
     "differences_from": differences.from_nearest,
     "config_text": config_text,
     "config_changes": config_differences.between,

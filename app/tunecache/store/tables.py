@@ -23,7 +23,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import JSONB
 
-from tunecache.core.statistics import COUNTS, SAVINGS
+from tunecache.core.statistics import ARTIFACT_COUNTS, OTHER_COUNTS, REASONS, SAVINGS, TIERS
 
 
 class UtcTime(TypeDecorator[datetime]):
@@ -374,8 +374,8 @@ statistics = Table(
     *_key_columns("label"),
     Column("start", BigInteger, primary_key=True),
     *_key_columns("value", "kind", "device", "version"),
-    *(Column(name, BigInteger, nullable=False) for name in COUNTS if name not in SAVINGS),
-    *(Column(name, BigInteger, nullable=False, server_default="0") for name in SAVINGS),
+    *(Column(name, BigInteger, nullable=False) for name in (*TIERS, *REASONS, *OTHER_COUNTS)),
+    *(Column(name, BigInteger, nullable=False, server_default="0") for name in (*SAVINGS, *ARTIFACT_COUNTS)),
     Index("ix_statistics_age", "seconds", "start"),
 )
 
@@ -493,6 +493,9 @@ counted_ranks = Table(
     Column("misses", BigInteger, nullable=False),
     Column("timed_hits", BigInteger, nullable=False),
     Column("saved_milliseconds", BigInteger, nullable=False),
+    Column("artifacts_reused", BigInteger, nullable=False, server_default="0"),
+    Column("artifacts_shared", BigInteger, nullable=False, server_default="0"),
+    Column("compile_saved_milliseconds", BigInteger, nullable=False, server_default="0"),
     Index("ix_counted_ranks_reporter", "reporter", "updated_at"),
 )
 

@@ -50,6 +50,7 @@ def filled():
                     ns,
                     group=outcome,
                     kernels=kernels,
+                    counts={"artifacts_reused": 1000, "artifacts_built": 1, "compile_saved_seconds": 100_000},
                     devices=[H100],
                     program=long_name,
                     labels={"host": long_name * 4},

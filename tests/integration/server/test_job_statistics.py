@@ -79,6 +79,44 @@ def test_warming_job_is_counted_apart_and_lists_no_misses(ns):
     assert (totals(ns), wanted(ns)) == ((0, 0, 0), {})
 
 
+def test_compile_time_saved_is_summed_over_ranks_and_kept_apart_from_tuning(ns):
+    counts = {
+        "artifacts_reused": 3,
+        "artifacts_built": 2,
+        "artifacts_shared": 1,
+        "artifact_bytes_downloaded": 2**20,
+        "artifact_bytes_uploaded": 1024,
+        "compile_saved_seconds": 30.25,
+        "compile_seconds": 4,
+        "artifact_load_seconds": 0.25,
+    }
+    rank = {"group": "job", "labels": {"team": "a"}, "ended": False}
+    report_job(ns, **rank, rank_id="first", counts=counts)
+    # Neither a repeated total nor one that goes down changes the statistics.
+    report_job(ns, **rank, rank_id="first", number=2, counts=counts | {"artifacts_reused": 1})
+    job = report_job(ns, **rank, rank_id="second", counts=counts)
+    report_job(ns, options=["warm"], counts=counts)
+    assert ns.get(f"jobs/{job}")["counts"].items() >= {(name, 2 * count) for name, count in counts.items()}
+
+    names = ("artifacts_reused", "artifacts_shared", "compile_saved_seconds", "saved_seconds")
+    stats, (team,) = ns.get("stats", group_by="kind"), ns.get("stats", group_by="label:team")["groups"]
+    assert ([stats[name] for name in names], stats["groups"]) == ([6, 3, 60.5, 0], [])
+    assert [team[name] for name in names] == [6, 2, 60.5, 0]
+
+    assert "saved      1 min 0 s of compiling\nartifacts  6 reused, 3 shared\n" in ns.cli("stats").stdout
+    assert "1 min 0 s" in ns.cli("jobs").stdout
+    assert ns.cli("jobs", job).stdout.splitlines()[-3:] == [
+        "saved      1 min 0 s of compiling",
+        "artifacts  6 reused in 0.50 s (2.0 MiB downloaded)",
+        "artifacts  4 built in 8.0 s (2 shared, 2.0 KiB uploaded)",
+    ]
+    overview, page = (
+        ns.server.http.get(f"{path}?namespace={ns.name}").text for path in ("/", f"/jobs/{job}")
+    )
+    assert 'id="compile-saved" title="60.5 seconds"' in overview and "reused 6 artifacts" in overview
+    assert 'id="compile-saved">1 min 0 s<' in page and "<dd>2.0 MiB</dd>" in page
+
+
 def test_only_xla_and_unlisted_misses_are_unrated_if_hits_are_unknown(ns):
     missed = [entry("a"), fingerprint_entry(1), json_entry("triton", "b")]
     kernels = [kernel(json_entry("triton", "a")), *(kernel(key, "tuned") for key in missed)]
@@ -103,7 +141,15 @@ def test_each_kernel_is_counted_at_the_time_of_its_lookup(ns):
 
 
 @pytest.mark.parametrize(
-    "counts", [{"hits": 10**6 + 1}, {"hits": 1, "timed_hits": 2}, {"hits": 1, "saved_seconds": 1}]
+    "counts",
+    [
+        {"hits": 10**6 + 1},
+        {"hits": 1, "timed_hits": 2},
+        {"hits": 1, "saved_seconds": 1},
+        {"artifacts_shared": 10**6 + 1},
+        {"compile_saved_seconds": 1},
+        {"artifacts_reused": 1000, "compile_saved_seconds": 366 * 86400},
+    ],
 )
 def test_impossible_counts_are_refused(embedded, counts):
     report_job(embedded.namespace(), counts=counts, status=422)

@@ -10,6 +10,7 @@ from sqlalchemy import JSON, DateTime, LargeBinary, MetaData
 from tests.support.inside import invalidate, keys, write
 from tests.support.samples import FIXTURES, gemm
 from tests.support.server import Server
+from tunecache.agent.report import artifact_usage
 from tunecache.core.entries import EntryFilter
 from tunecache.core.errors import PreconditionError, SnapshotGoneError
 from tunecache.core.keys import Key
@@ -20,6 +21,7 @@ from tunecache.service.replica import open_replica
 from tunecache.service.statistics import query
 from tunecache.service.sync.changes import ChangesRequest, Cursor
 from tunecache.store.database import Database
+from tunecache.store.tables import job_ranks, jobs
 
 pytestmark = pytest.mark.anyio
 
@@ -195,3 +197,21 @@ async def test_rejected_results_are_exported_and_explained_on_the_dashboard(sett
         for path in ("/audit", f"/entries/{Key('gpu', 'untimed', '3.9.0', 'triton').digest}"):
             assert "Invalidated 2 entries, and deleted 1 conflicting config" in server.http.get(path).text
         assert "Invalidation, " in server.http.get("/").text
+
+
+async def test_earlier_job_records_gain_the_counts_of_artifacts(settings, monkeypatch):
+    await create_old_database(settings, monkeypatch, "0005")
+    now = datetime.now(UTC)
+    shared = {"started_at": now, "updated_at": now, "description": {}, "counts": {"hits": 2}, "bytes": 0}
+    job = {"id": "job", "namespace": "default", "reporter": "admin", "ranks": 1, "running_ranks": 0}
+    rank = {"job_id": "job", "id": "rank", "number": 1, "ended": True, "misses": 0}
+    database = Database(settings.database_url)
+    async with database.transaction() as connection:
+        await connection.execute(jobs.insert().values(shared | job))
+        await connection.execute(job_ranks.insert().values(shared | rank))
+    await database.close()
+    await migrate(settings)
+    async with open_replica(settings) as replica:
+        record = await replica.jobs.record("default", "job")
+    expected = {"hits": 2} | dict.fromkeys(artifact_usage.COUNTS, 0)
+    assert [record.job.counts, *(rank.counts for rank, _ in record.ranks)] == [expected, expected]

@@ -55,7 +55,7 @@ class JobCounts(Body):
     )
     artifacts_reused: _Count = Field(0, description="The number of compiles that an artifact replaced.")
     artifacts_built: _Count = Field(0, description="The number of artifacts that the job compiled itself.")
-    artifacts_shared: _Count = Field(0, description="The number of those that the server stored.")
+    artifacts_shared: _Count = Field(0, description="The number of those that the server now has.")
     artifact_bytes_downloaded: _Count = 0
     artifact_bytes_uploaded: _Count = 0
     compile_saved_seconds: _Seconds = Field(

@@ -64,6 +64,11 @@ class _Totals(_Rates):
     reasons: dict[Reason, int] = Field(description="The misses by reason.")
     saved_seconds: float = Field(description="The sum of `tuning_seconds` over the entries that hit.")
     untimed_hits: int = Field(description="The hits whose entries have no `tuning_seconds`.")
+    artifacts_reused: int = Field(description="The number of compiles that an artifact replaced in jobs.")
+    artifacts_shared: int = Field(description="The number of artifacts that jobs built and shared.")
+    compile_saved_seconds: float = Field(
+        description="The compile time that the reused artifacts saved. It is not in `saved_seconds`."
+    )
     unrated_misses: int = Field(
         description="The misses of jobs that could not count their hits. They are included in `misses`."
     )
@@ -158,6 +163,9 @@ def _totals(counts: Counts) -> dict[str, Any]:
         "reasons": {reason: counts.by_name[reason] for reason in REASONS},
         "saved_seconds": counts.saved_seconds,
         "untimed_hits": counts.untimed_hits,
+        "artifacts_reused": counts.by_name["artifacts_reused"],
+        "artifacts_shared": counts.by_name["artifacts_shared"],
+        "compile_saved_seconds": counts.compile_saved_seconds,
         "unrated_misses": counts.by_name["unrated_misses"],
         "warming": Warming(hits=counts.by_name["warm_hits"], misses=counts.by_name["warm_misses"]),
     }

@@ -73,6 +73,9 @@ async def advance(
         "misses": totals.misses,
         "timed_hits": totals.timed_hits,
         "saved_seconds": totals.saved_milliseconds / 1000,
+        "artifacts_reused": totals.artifacts_reused,
+        "artifacts_shared": totals.artifacts_shared,
+        "compile_saved_seconds": totals.compile_saved_milliseconds / 1000,
     }
     return counts, Increase(added, _last(added.hits, hits), _last(added.misses, missed))
 
@@ -83,6 +86,9 @@ def _totals(counts: Mapping[str, float]) -> Totals:
         misses=int(counts.get("misses", 0)),
         timed_hits=int(counts.get("timed_hits", 0)),
         saved_milliseconds=milliseconds(counts.get("saved_seconds", 0)),
+        artifacts_reused=int(counts.get("artifacts_reused", 0)),
+        artifacts_shared=int(counts.get("artifacts_shared", 0)),
+        compile_saved_milliseconds=milliseconds(counts.get("compile_saved_seconds", 0)),
     )
 
 
@@ -100,8 +106,12 @@ def deltas_by_time(
         # Only XLA's hits can go uncounted, so the misses of the other kinds still have a hit rate.
         if not (warm or hits_known) and missed.group.kind in (*registry.XLA_KINDS, _UNLISTED.kind):
             counts.append(missed._replace(counter="unrated_misses"))
+    totals = increase.totals
+    counts.append(_Count(now, _UNLISTED, "artifacts_shared", totals.artifacts_shared))
     if not warm:
         counts += _savings(increase, now)
+        counts.append(_Count(now, _UNLISTED, "artifacts_reused", totals.artifacts_reused))
+        counts.append(_Count(now, _UNLISTED, "compile_saved_milliseconds", totals.compile_saved_milliseconds))
 
     counts = [count for count in counts if count.amount]
     ages = [min(now - count.at, _MAX_AGE) for count in counts]

@@ -8,7 +8,7 @@ from typing import Any
 
 from tunecache.core.entries import EntryFilter
 from tunecache.core.errors import InvalidInputError, excerpt
-from tunecache.core.statistics import Counts, KeyDimensions
+from tunecache.core.statistics import ARTIFACT_COUNTS, Counts, KeyDimensions
 from tunecache.core.validation import check_name
 from tunecache.service.devices import device_names
 from tunecache.service.statistics.rollups import DAY, HOUR, KEPT_SECONDS, MINUTE
@@ -133,8 +133,9 @@ def _traffic_by_group(
     """Pair each group with its traffic. A key of `series` is a group followed by the start of a step."""
     groups = []
     for group, total in totals.items():
-        # Pulls and refused writes are not counted by key, so on their own they would form an empty group.
-        if any(group) or total.by_name.total() > total.by_name["pulled"] + total.by_name["refused"]:
+        # These are not counted by key, so on their own they would form an empty group.
+        without_key = sum(total.by_name[name] for name in ("pulled", "refused", *ARTIFACT_COUNTS))
+        if any(group) or total.by_name.total() > without_key:
             values = {part: value or None for part, value in zip(group_by, group, strict=True)}
             points = {key[-1]: counts for key, counts in series.items() if key[:-1] == group}
             groups.append((values, Traffic(total, points)))

@@ -108,6 +108,12 @@ class StatsRecorder:
         if entries:
             self.add(TrafficSource(namespace_name), KeyDimensions(), "pulled", entries)
 
+    def artifacts(self, namespace_name: str, **counts: int) -> None:
+        """Add to the counters in `ARTIFACT_COUNTS`."""
+        for counter, count in counts.items():
+            if count:
+                self.add(TrafficSource(namespace_name), KeyDimensions(), counter, count)
+
     def request(self, route: str, status: int, microseconds: int) -> None:
         """Count an HTTP request in the latency histogram."""
         totals = self._batch.requests[

@@ -25,6 +25,9 @@ class Totals(NamedTuple):
     misses: int
     timed_hits: int
     saved_milliseconds: int
+    artifacts_reused: int
+    artifacts_shared: int
+    compile_saved_milliseconds: int
 
 
 async def create_and_lock(
