@@ -21,18 +21,13 @@ def simulate_jax():
     import oracle
 
     jax = oracle.load_jax(write=True)
-    from jax._src import compilation_cache, compiler
+    from jax._src import compiler
 
-    compile_and_write = compiler._compile_and_write_cache
+    def compile_unseen(backend, computation, executable_devices, compile_options, host_callbacks, **_):
+        compile_module = inspect.unwrap(compiler.backend_compile_and_load)
+        return compile_module(backend, computation, executable_devices, compile_options, host_callbacks)
 
-    def load_or_compile(backend, *arguments):
-        # The absent GPU cannot load an executable, so a compile that the plugin does not see stands in.
-        *compile_arguments, _module_name, key = arguments
-        if compilation_cache.is_executable_in_cache(backend, key):
-            return inspect.unwrap(compiler.backend_compile_and_load)(backend, *compile_arguments)
-        return compile_and_write(backend, *arguments)
-
-    compiler._compile_and_write_cache = load_or_compile
+    oracle.stand_in_for_loading(compile_unseen)
     device = oracle.absent_gpu()
     jax.devices = lambda: [device]
     jax.stages.Compiled.__call__ = lambda *_: (0.0, None)

@@ -85,8 +85,10 @@ def test_executable_in_jaxs_own_cache_is_loaded_without_tuning(ns, first):
     tuned = first.run(**own_cache)
     assert_tuned_and_shared(tuned)
     loaded = first.run(**own_cache)
-    assert (loaded.summary["reused"], loaded.summary["tuned"]) == (0, 0)
-    assert loaded.report["chosen"] == tuned.report["chosen"]
+    assert_reused(loaded, tuned)
+    assert "other_compiles" not in loaded.summary
+    ns.post("bump")
+    assert_tuned_and_shared(first.run(**own_cache))
 
 
 @on_both_gpus("jax", simulated_jax="0.10.2")

@@ -4,6 +4,7 @@ Each step prints one line of JSON:
 
     compile NAME...    Compile programs: a number for a matmul of that size, or a name from `oracle.py`.
                        It prints the number of hits and of failed compiles.
+    obtain NAME...     Like `compile`, but an executable may be loaded from a cache. It prints which were.
     exec CODE          Run Python, such as a script's assignment to XLA_FLAGS.
     join PORT RANK     Become one of two ranks.
     leave              Shut down JAX's backend and coordination client, and print if each is still held.
@@ -54,16 +55,39 @@ def device():
     return oracle.absent_gpu(dnn=os.environ.get("ORACLE_DNN", "9.10.0"))
 
 
+def program_named(name):
+    if not name.isdigit():
+        return oracle.programs()[name]
+    shapes = [((64 * int(name), 256), "bfloat16"), ((256, 2048), "bfloat16")]
+    return (lambda a, b: load_jax().numpy.dot(a, b)), shapes
+
+
+class Loaded(BaseException):
+    """This ends a call that has loaded its executable, which the absent GPU cannot go on with."""
+
+
+@functools.cache
+def allow_loading():
+    def end_call(**_):
+        raise Loaded
+
+    oracle.stand_in_for_loading(end_call)
+
+
+def obtain(name):
+    load_jax().clear_caches()
+    allow_loading()
+    try:
+        return "failed" if compile_programs([name])["failed"] else "compiled"
+    except Loaded:
+        return "loaded"
+
+
 def compile_programs(names):
-    jax = load_jax()
+    load_jax()
     hits = failed = 0
     for name in names:
-        if name.isdigit():
-            shapes = [((64 * int(name), 256), "bfloat16"), ((256, 2048), "bfloat16")]
-            program = (lambda a, b: jax.numpy.dot(a, b)), shapes
-        else:
-            program = oracle.programs()[name]
-        report = oracle.compile_one(*program, device(), show_log=False)
+        report = oracle.compile_one(*program_named(name), device(), show_log=False)
         hits += report["counters"].get("hits") or sum(item["outcome"] != "miss" for item in report["lookups"])
         failed += not report["ok"]
     return {"hits": hits, "failed": failed}
@@ -88,6 +112,8 @@ def take_step(step):
     verb, _, rest = step.strip().partition(" ")
     if verb == "compile":
         return compile_programs(rest.split())
+    if verb == "obtain":
+        return [obtain(name) for name in rest.split()]
     if verb == "files":
         return found_files
     if verb == "options":

@@ -31,7 +31,7 @@ from tunecache.client.mirror.feed import Entry
 from tunecache.core.errors import CACHE_FAILURE, TunecacheError
 from tunecache.plugins.protocol.job_config import JobConfig
 from tunecache.plugins.protocol.own_socket import FIRST_DESCRIPTOR
-from tunecache.plugins.protocol.xla_options import JAX_CACHE_VARIABLE
+from tunecache.plugins.protocol.xla_options import JAX_CACHE_OFF, JAX_CACHE_VARIABLE
 
 _TICK_SECONDS = 0.5
 
@@ -104,8 +104,8 @@ class Agent:
         elif JAX in command.frameworks and config.snapshot is None and config.locked is None:
             threads.start(self._compiles.prepare_first_compile)
         if config.check_option:  # Without the plugin, a cached executable would hide its lookups.
-            variables[JAX_CACHE_VARIABLE] = "false"
-            jax_cache = {JAX_CACHE_VARIABLE: (os.environ.get(JAX_CACHE_VARIABLE), "false")}
+            variables[JAX_CACHE_VARIABLE] = JAX_CACHE_OFF
+            jax_cache = {JAX_CACHE_VARIABLE: (os.environ.get(JAX_CACHE_VARIABLE), JAX_CACHE_OFF)}
             config = replace(config, replaced_variables={**config.replaced_variables, **jax_cache})
         if parts.local.folder and not command.is_running:
             # The command inherits this copy of the lock, in case this process is killed first.

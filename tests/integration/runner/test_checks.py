@@ -104,7 +104,7 @@ def test_warming_job_fails_unless_it_has_stored_what_it_tuned(machine):
     warm = ["--warm", "--strict"]
     assert "a bad GPU" in errors(machine.run(*warm, *PROGRAM, "put:a:8", "discard:b", status=125))[0]
     assert "on a later run" in machine.run(*warm, "--offline", *pretend_xla(), status=125).lines[-1]
-    assert machine.look(*warm).environment["JAX_ENABLE_COMPILATION_CACHE"] == "false"
+    assert machine.look(*warm).environment["JAX_ENABLE_COMPILATION_CACHE"] == "OFF"
 
 
 def test_doctor_names_the_plugins_that_are_off(machine):

@@ -136,7 +136,7 @@ def test_frozen_shares_nothing_and_fails_on_a_miss(ns, machine):
     completed = machine.run("--frozen", *pretend_xla(), status=125)
     assert "--xla_gpu_require_complete_aot_autotune_results=true" in completed.environment["XLA_FLAGS"]
     assert "AUTOTUNE_CACHE_MODE_READ" in completed.environment["XLA_FLAGS"]
-    assert completed.environment["JAX_ENABLE_COMPILATION_CACHE"] == "false"
+    assert completed.environment["JAX_ENABLE_COMPILATION_CACHE"] == "OFF"
     assert machine.look().found == {}
     ns.cli("push", CLASSIC)
     assert machine.run("--frozen", *pretend_xla()).lines == ["tunecache: 58 reused, 0 tuned"]

@@ -14,9 +14,7 @@ from tunecache.agent.xla.workspace import Workspace
 from tunecache.client.mirror.feed import Filter
 from tunecache.kinds.xla.releases import NEWEST_JAX
 from tunecache.plugins.protocol.job_config import JobConfig
-from tunecache.plugins.protocol.xla_options import OLDEST_JAX
-
-JAX_CACHE_VARIABLE = "JAX_ENABLE_COMPILATION_CACHE"
+from tunecache.plugins.protocol.xla_options import JAX_CACHE_OFF, JAX_CACHE_VARIABLE, OLDEST_JAX
 
 
 def filter_of(config: JobConfig, command: Command) -> Filter:
@@ -74,7 +72,7 @@ class CommandDirectory:
         # The JAX plugin needs none of these, and undoes them.
         self.jax_variables = {flags.JAX_XLA_CACHES: flags.jax_xla_caches(user)}
         if config.check_option is None and self._must_turn_jax_cache_off(path):
-            self.jax_variables[JAX_CACHE_VARIABLE] = "false"
+            self.jax_variables[JAX_CACHE_VARIABLE] = JAX_CACHE_OFF
         self.variables |= self.jax_variables | {"XLA_FLAGS": f"{user.text} {self.added_flags}".lstrip()}
 
     def remove_temporary_paths(self) -> None:

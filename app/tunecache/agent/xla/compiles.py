@@ -43,6 +43,7 @@ class _Assignment:
     is_agreed: bool = False
     epoch: str | None = None  # The workspace was last given entries in this epoch.
     compiles: int = 0
+    has_overlap: bool = False  # The last compile began before the one before it had ended.
     refreshed_at: float | None = None  # This is None while the workspace has none of the fleet's entries.
     refresh_seconds: float = 0.0
     refresh_pause: float = 0.0
@@ -95,10 +96,7 @@ class Compiles:
         """Update the process's directory, and say what XLA may do in it. An empty plan leaves XLA alone."""
         with self._lock:
             request = self._parse(fields)
-            assigned = self._find(process, request) or self._find(None, request) or self._add(request)
-            if assigned.process is None or self._is_refresh_due(assigned, request):
-                self._refresh(assigned, request)
-            assigned.process = process
+            assigned = self._assign(process, request)
             if assigned.refreshed_at is None and has_own_directory and not self._config.frozen:
                 return {}  # In an outage, JAX's own directory is better than an empty one.
             return self._plan(assigned, request)
@@ -126,10 +124,8 @@ class Compiles:
     def begin_agreed_compile(self, process: object, fields: Mapping[str, Any]) -> dict[str, Any]:
         with self._lock:
             request = self._parse(fields)
-            for assigned in reversed(self._assignments):
-                if assigned.process is process and assigned.is_agreed:
-                    return self._plan(assigned, request)
-        return {}
+            assigned = self._find_agreed(process)
+            return self._plan(assigned, request) if assigned else {}
 
     def end_compile(
         self, directory: str | None, *, missed: bool, seconds: float | None, module_dump: str | None
@@ -146,6 +142,83 @@ class Compiles:
                     self._collect(assigned, thorough=False)
                     has_tuned = assigned.workspace.results_written > assigned.results_before_compile
                     self._activity.compile_times.add(seconds, has_tuned=has_tuned)
+
+    def find_choices(
+        self, directory: str | None, *, has_dump: bool, module_dump: str | None
+    ) -> dict[str, Any]:
+        """Describe what a compile that has just ended was built from. Unknown choices are None."""
+        from tunecache.agent.xla import choices  # It loads the HLO parser.
+
+        job = self._parts.job
+        built_from: dict[str, Any] = {
+            "choices": None,
+            "can_share": False,
+            "epoch": job.origin.epoch,
+            "has_no_entries": True,
+        }
+        with self._lock:
+            assigned = next(
+                (a for a in self._assignments if str(a.workspace.directory.path) == directory), None
+            )
+            if self._is_finished or assigned is None or (request := assigned.request) is None:
+                return built_from
+            # This also queues the compile's results, which must reach the server before its executable.
+            self._collect(assigned, thorough=True)
+            used, given = assigned.workspace.dumped if has_dump else None, assigned.workspace.given
+            # Compiles that overlap overwrite each other's dump.
+            is_dump_complete = not (assigned.compiles or assigned.has_overlap)
+        built_from["has_no_entries"] = False
+        built_in = None
+        if used is not None and module_dump and request.version:
+            built_in = choices.in_module(Path(module_dump), used, request.version)
+        if built_in is None and is_dump_complete:
+            built_in = used
+        if built_in is not None:
+            built_from["choices"] = choices.to_fields(built_in, given)
+            built_from["can_share"] = job.shares_xla_results and not request.weaker_search
+        return built_from
+
+    def check_choices(
+        self, process: object, fields: Mapping[str, Any], built_from: Mapping[str, Any], *, is_rank: bool
+    ) -> bool:
+        """Return whether an executable may stand in for a compile.
+
+        `built_from` is from `find_choices`. A shared executable has only its choices, which the server has
+        checked. Otherwise a choice without an entry may have been invalidated, unless the epoch is the same.
+        """
+        from tunecache.agent.xla import choices
+
+        with self._lock:
+            request = self._parse(fields)
+            assigned = self._find_agreed(process) if is_rank else self._assign(process, request)
+            if assigned is None:
+                return False
+            is_outage = not (self._parts.remote.is_up or self._config.offline)
+            entries = assigned.workspace.given
+            if is_outage and not is_rank and assigned.refreshed_at is None:
+                entries = entries | self._last_seen_entries(request.wanted)
+        needs_entries = self._config.frozen or self._config.warm
+        may_lack_entries = "epoch" not in built_from or (
+            built_from["epoch"] == self._parts.remote.epoch and not needs_entries
+        )
+        if built_from["choices"] is None:
+            # Without a plan, XLA has used JAX's own autotune directory, which no invalidation reaches.
+            return (
+                "epoch" in built_from and may_lack_entries and (is_outage or not built_from["has_no_entries"])
+            )
+        differs, lacks_entries = choices.compare(choices.from_fields(built_from["choices"]), entries)
+        return not differs and (may_lack_entries or not lacks_entries)
+
+    def count_choices(self, fields: Mapping[str, Any], built_in: list[dict[str, Any]]) -> None:
+        """Count the choices of an executable that a process has loaded as hits."""
+        from tunecache.agent.xla import choices
+
+        with self._lock:
+            request = self._parse(fields)
+            self._activity.devices[request.device_name] = None
+            self._activity.toolchain = self._activity.toolchain or request.wanted.toolchain
+        for choice in choices.from_fields(built_in):
+            self._parts.usage.add_hit(choice.key, choice)
 
     def end_process(self, process: object) -> None:
         # Most processes never compile, and need not wait for another's download.
@@ -183,6 +256,23 @@ class Compiles:
         if self._parts.local.database.fact(_too_narrow(request.wanted)):
             return replace(request, wanted=Filter(toolchain=request.wanted.toolchain))
         return request
+
+    def _assign(self, process: object, request: "CompileRequest") -> _Assignment:
+        assigned = self._find(process, request) or self._find(None, request) or self._add(request)
+        if assigned.process is None or self._is_refresh_due(assigned, request):
+            self._refresh(assigned, request)
+        assigned.process = process
+        return assigned
+
+    def _find_agreed(self, process: object) -> _Assignment | None:
+        agreed = [assigned for assigned in self._assignments if assigned.is_agreed]
+        return next((assigned for assigned in reversed(agreed) if assigned.process is process), None)
+
+    def _last_seen_entries(self, wanted: Filter) -> dict[str, Entry]:
+        for feed in self._parts.feeds.stored(lambda stored: stored == wanted):
+            if feed.stored_epoch() == self._parts.remote.epoch:
+                return dict(feed.stored_entries())
+        return {}
 
     def _find(self, process: object, request: "CompileRequest") -> _Assignment | None:
         for assigned in self._assignments:
@@ -298,6 +388,7 @@ class Compiles:
         workspace.watch_dump(workspace.own_dump if wants_dump else request.flags.own_dump({}))
         workspace.mark_used()
         assigned.request = request
+        assigned.has_overlap = assigned.compiles > 0
         assigned.compiles += 1
         assigned.results_before_compile = workspace.results_written
         activity.devices[request.device_name] = None

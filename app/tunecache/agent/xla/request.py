@@ -34,6 +34,7 @@ class CompileRequest:
     flags: UserFlags
     weaker_search: str | None
     wider_search: str | None
+    version: int | None  # This is the version of classic keys, if the release is a known one.
 
     @property
     def device_name(self) -> str:
@@ -51,7 +52,8 @@ def parse(request: Mapping[str, Any], config: JobConfig) -> CompileRequest:
     toolchain = toolchain_of(request["packages"])
     # A nightly or a vendor's build may have another XLA than the release whose number it bears.
     is_known = toolchain and f"jaxlib-{release.jax}" in toolchain.tag.split(",")
-    device = _device(request["spec"], release.version if is_known else None)
+    version = release.version if is_known else None
+    device = _device(request["spec"], version)
     wanted = Filter(
         devices=tuple(sorted(set(config.devices))) or ((device,) if device else ()),
         toolchain=config.toolchain or (toolchain.tag if toolchain else None),
@@ -63,7 +65,15 @@ def parse(request: Mapping[str, Any], config: JobConfig) -> CompileRequest:
     wider_search = next(filter(None, (flags.wider_search for flags in all_flags)), None)
     layout = layouts.for_jax(jax if is_known else None)
     return CompileRequest(
-        wanted, layout, request["model"], device, request["spec"], all_flags[-1], weaker_search, wider_search
+        wanted,
+        layout,
+        request["model"],
+        device,
+        request["spec"],
+        all_flags[-1],
+        weaker_search,
+        wider_search,
+        version,
     )
 
 

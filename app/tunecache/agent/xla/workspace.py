@@ -49,6 +49,7 @@ class Workspace:
         self._without_key: dict[str, Submission] = {}
         self._waiting_for_key: dict[str, float] = {}
         self.results_written = 0
+        self.dumped: list[Submission] | None = None  # This is what the last `collect` read, if it was whole.
 
     def is_holding(self, entries: Mapping[str, Entry], layout: layouts.Layout) -> bool:
         return self._last_given == (entries, layout) and self.directory.is_as_held()
@@ -106,6 +107,7 @@ class Workspace:
         dumped: list[Submission] = []
         if dump := self._dump.read_if_changed(is_urgent=thorough or bool(self._waiting_for_key)):
             dumped, self._activity.used_workspaces[self.folder] = dump
+        self.dumped = dumped if dump and dump[1] else None
         results = self._read_new_files()
         for result in dumped:
             digest = digest_of(result.key)
@@ -135,7 +137,7 @@ class Workspace:
                     else:
                         self._without_key[digest] = result
                         self._waiting_for_key[digest] = time.monotonic()
-                elif not _has_same_config(self._given_result(digest), result):
+                elif not has_same_config(result_of(self.given[digest]), result):
                     self.results_written += 1
                     self._activity.retuned.add(digest)
                     self._count_tuned(result)
@@ -163,19 +165,19 @@ class Workspace:
 
     def _count_dumped(self, digest: str, result: Submission) -> None:
         # The given entry is as the server has it, apart from a classic key. A dump's may differ.
-        given = self._given_result(digest) if digest in self.given else None
-        if digest in self.given and _has_same_config(given, result):
+        given = result_of(self.given.get(digest))
+        if digest in self.given and has_same_config(given, result):
             self._usage.add_hit(result.key, replace(given or result, key=result.key))
             self._activity.from_elsewhere.pop(digest, None)
         elif directory_path(digest, result.key) not in self._activity.invalid_files:
             self._activity.from_elsewhere[digest] = result
 
-    def _given_result(self, digest: str) -> Submission | None:
-        entry = self.given[digest]
-        return next(iter(outputs.read_results(entry.path, entry.body)[0]), None)
+
+def result_of(entry: Entry | None) -> Submission | None:
+    return next(iter(outputs.read_results(entry.path, entry.body)[0]), None) if entry else None
 
 
-def _has_same_config(given: Submission | None, found: Submission) -> bool:
+def has_same_config(given: Submission | None, found: Submission) -> bool:
     from tunecache.kinds import registry
 
     if given is None or None in (found.result.text, found.result.binary):

@@ -4,16 +4,17 @@ The options are set after JAX has computed the key of its own compilation cache,
 """
 
 import os
+import re
 import shutil
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, partial, wraps
-from importlib.util import find_spec
 from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any
@@ -21,12 +22,10 @@ from weakref import WeakKeyDictionary
 
 import jax
 from jax._src import compiler
-from jax._src.config import bool_env
 from jax._src.lib import xla_client
 
-from ..common import compat, connection, reports
+from ..common import artifacts, compat, connection, reports
 from ..protocol import entry_sets, xla_options
-from ..protocol.xla_options import OLDEST_JAX, OTHER_XLA_PACKAGES
 from . import ranks
 
 NEEDS: compat.Needs = {
@@ -36,6 +35,12 @@ NEEDS: compat.Needs = {
 }
 
 _GPU_PLATFORMS = ("gpu", "cuda", "rocm")
+_PACKAGES = ("jax", "nvidia_", "libtpu")
+_MODULE_DUMP_FLAG = re.compile(r"xla_dump_(?!autotune)")
+_TUNING_PASS = re.compile(
+    rb'pass_name: "(?:autotuner|config-assigner)"[^}]*?'
+    rb"start_timestamp_usec: (\d+)\s+end_timestamp_usec: (\d+)"
+)
 _MISS = "No cached config found"
 _UNKNOWN_OPTION = "No such compile option"
 # JAX sets these options itself under `jax_disable_most_optimizations`, so no flag shows them.
@@ -58,37 +63,73 @@ class _Plan:
     dump: str | None = None
 
 
+@dataclass(slots=True)
+class Observation:
+    """What XLA leaves behind in one compile, from which the agent tells what is built into the executable."""
+
+    module_name: str
+    is_wanted: bool = False
+    plan: _Plan | None = None
+    module_dump: str | None = None
+    seconds: float = 0.0
+
+    def choices(self) -> dict[str, Any]:
+        plan = self.plan
+        reply = connection.call(
+            "find_choices",
+            directory=plan and plan.directory,
+            has_dump=bool(plan and plan.dump),
+            module_dump=self.module_dump,
+        )
+        return reply or {"choices": None, "can_share": False}
+
+    def seconds_without_tuning(self) -> float:
+        files = Path(self.module_dump).glob("*.metadata.textproto") if self.module_dump else ()
+        passes = (times for file in files for times in _TUNING_PASS.findall(file.read_bytes()))
+        return max(self.seconds - sum(int(end) - int(start) for start, end in passes) / 1e6, 0)
+
+
+_observation: ContextVar[Observation | None] = ContextVar("observation", default=None)
+
+
 def install() -> None:
-    if jax.__version_info__ < OLDEST_JAX:
-        raise TypeError(f"JAX {jax.__version__} is older than {'.'.join(map(str, OLDEST_JAX))}")
-    compat.require(NEEDS)
-    compat.require(ranks.NEEDS)
-    ranks.install()
     compiler.backend_compile_and_load = _compile_with_cache
-    if not any(name in sys.modules or find_spec(name) for name in OTHER_XLA_PACKAGES):
-        _restore_environment()
-    if connection.config().check_option:  # The program may have lost the variable by which `run` does this.
-        jax.config.update("jax_enable_compilation_cache", False)
+    seen_xla_flags()
+
+
+def is_gpu(backend: Any) -> bool:
+    return backend.platform in _GPU_PLATFORMS
+
+
+def seen_xla_flags() -> list[str]:
+    """Return the values that XLA_FLAGS has had, without what `run` has added for programs with no plugin."""
     _xla_flags[os.environ.get("XLA_FLAGS", "")] = None
+    return [text.replace(connection.config().added_xla_flags, "").strip() for text in list(_xla_flags)]
 
 
-def _restore_environment() -> None:
-    """Undo what `run` has set for programs without a plugin, since JAX's cache key would include it."""
-    config = connection.config()
-    flags = os.environ.get("XLA_FLAGS", "")
-    if config.added_xla_flags and config.added_xla_flags in flags:
-        os.environ["XLA_FLAGS"] = flags.replace(config.added_xla_flags, "").strip()
-    for variable, (original, value_of_run) in config.replaced_variables.items():
-        if os.environ.get(variable) != value_of_run:
-            continue  # The script has set it.
-        del os.environ[variable]
-        if original is not None:
-            os.environ[variable] = original
-        # JAX has read the variable as it was imported.
-        if variable == "JAX_ENABLE_COMPILATION_CACHE":
-            jax.config.update(variable.lower(), bool_env(variable, True))
-        else:
-            jax.config.update(variable.lower(), os.environ.get(variable, xla_options.DIRECTORY[0]))
+@contextmanager
+def observing(observation: Observation | None) -> Iterator[None]:
+    token = _observation.set(observation)
+    try:
+        yield
+    finally:
+        _observation.reset(token)
+        if observation and observation.module_dump:
+            shutil.rmtree(observation.module_dump, ignore_errors=True)
+
+
+def choices_hold(backend: Any, options: Any, built_from: dict[str, Any]) -> bool:
+    """Return whether a compile would now be given the results that are built into an executable."""
+    request = _request(backend, options)
+    if client := ranks.coordinator():
+        _agree(client, request)
+    reply = connection.call("check_choices", request=request, is_rank=bool(client), built_from=built_from)
+    return bool(reply and reply["hold"])
+
+
+def count_choices(backend: Any, options: Any, choices: list[Any]) -> None:
+    with artifacts.catch_errors():
+        connection.notify("count_choices", request=_request(backend, options), choices=choices)
 
 
 @wraps(_compile)
@@ -96,18 +137,22 @@ def _compile_with_cache(
     backend: Any, module: Any, executable_devices: Any, options: Any, host_callbacks: Any
 ) -> Any:
     compile_module = partial(_compile, backend, module, executable_devices, options, host_callbacks)
-    if backend.platform not in _GPU_PLATFORMS:
+    if not is_gpu(backend):
         return compile_module()
     plan = None
+    observation = _observation.get() or Observation("")
     with reports.catch_errors():
-        _xla_flags[os.environ.get("XLA_FLAGS", "")] = None
         plan = _begin(backend, options)
+        if plan and plan.dump and observation.is_wanted and not _has_own_module_dump(options):
+            with suppress(OSError):
+                observation.module_dump = tempfile.mkdtemp(prefix="module-", dir=Path(plan.dump).parent)
     missed = False
     seconds = module_dump = None
     started = time.monotonic()
     try:
-        executable = _compile_by_plan(compile_module, options, plan)
-        seconds = time.monotonic() - started
+        with _dumping_module(options, observation.module_dump, observation.module_name):
+            executable, observation.plan = _compile_by_plan(compile_module, options, plan)
+        seconds = observation.seconds = time.monotonic() - started
         return executable
     except jax.errors.JaxRuntimeError as error:
         missed = _MISS in str(error)
@@ -128,53 +173,77 @@ def _compile_with_cache(
 def _dump_module(compile_module: Callable[[], Any], options: Any, plan: _Plan) -> str:
     """Repeat a compile that has failed for a miss, with a dump from which the agent can name its kernels."""
     folder = tempfile.mkdtemp(prefix="missed-", dir=Path(plan.directory).parent)
+    with _dumping_module(options, folder, ""), suppress(jax.errors.JaxRuntimeError):
+        _compile_by_plan(compile_module, options, plan)
+    return folder
+
+
+def _has_own_module_dump(options: Any) -> bool:
+    return bool(_MODULE_DUMP_FLAG.search(" ".join([*_xla_flags, *dict(options.env_option_overrides)])))
+
+
+@contextmanager
+def _dumping_module(options: Any, folder: str | None, module_name: str) -> Iterator[None]:
+    """Have XLA write the module as its autotuner sees it, and the time of each pass."""
     users_options = options.env_option_overrides
-    dump_options = {"xla_dump_to": folder, "xla_dump_hlo_pass_re": "autotun", "xla_dump_hlo_module_re": ""}
-    options.env_option_overrides = [*(dict(users_options) | dump_options).items()]
+    dump_options = {
+        "xla_dump_to": folder,
+        "xla_dump_hlo_pass_re": "autotun",
+        "xla_dump_hlo_module_re": re.sub(r"\W", ".", module_name),
+        "xla_dump_module_metadata": True,
+    }
+    if folder:
+        options.env_option_overrides = [*(dict(users_options) | dump_options).items()]
     try:
-        with suppress(jax.errors.JaxRuntimeError):
-            _compile_by_plan(compile_module, options, plan)
+        yield
     finally:
         options.env_option_overrides = users_options
-    return folder
 
 
 def _begin(backend: Any, options: Any) -> _Plan | None:
     """Have the agent bring the entries up to date. Return None if XLA is to run as without tunecache."""
-    spec, model = _describe(backend)
-    debug_options = options.executable_build_options.debug_options
-    in_effect = {name: getattr(debug_options, name, None) for name in _SET_BY_JAX}
-    in_effect.update(options.env_option_overrides)
-    request = {
-        "spec": spec,
-        "model": model,
-        "jax": list(jax.__version_info__),
-        "packages": _packages(),
-        # The flags that `run` has added for programs without a plugin are not the user's.
-        "xla_flags": [text.replace(connection.config().added_xla_flags, "") for text in list(_xla_flags)],
-        "options": {name: str(value) for name, value in in_effect.items() if value is not None},
-    }
+    request = _request(backend, options)
     if client := ranks.coordinator():
         return _begin_as_rank(client, request)
-    own_directory = getattr(debug_options, xla_options.DIRECTORY[0], "")
+    own_directory = getattr(options.executable_build_options.debug_options, xla_options.DIRECTORY[0], "")
     reply = connection.call("begin_compile", request=request, has_own_directory=bool(own_directory))
     return _Plan(**reply) if reply else None
 
 
+def _request(backend: Any, options: Any) -> dict[str, Any]:
+    spec, model = _describe(backend)
+    debug_options = options.executable_build_options.debug_options
+    in_effect = {name: getattr(debug_options, name, None) for name in _SET_BY_JAX}
+    in_effect.update(options.env_option_overrides)
+    return {
+        "spec": spec,
+        "model": model,
+        "jax": list(jax.__version_info__),
+        "packages": [package.name for package in packages()],
+        "xla_flags": seen_xla_flags(),
+        "options": {name: str(value) for name, value in in_effect.items() if value is not None},
+    }
+
+
 def _begin_as_rank(client: Any, request: dict[str, Any]) -> _Plan:
+    with reports.catch_errors():
+        _agree(client, request)
+        if reply := connection.call("begin_agreed_compile", request=request):
+            return _Plan(**reply)
+    # The other ranks use these entries, so this one must too, even without an agent.
+    return _Plan(_unpack(ranks.agreed_entries[request["model"]]), may_write=False)
+
+
+def _agree(client: Any, request: dict[str, Any]) -> None:
     def fetch() -> str | None:
         reply = connection.call("export_entries", request=request)
         return reply.get("packed") if reply else None
 
     model, agreed = request["model"], ranks.agreed_entries
-    with _agreement_lock, reports.catch_errors():
+    with _agreement_lock:
         if model not in agreed:
             agreed[model] = ranks.agree(client, model, fetch)
             connection.call("adopt_entries", request=request, packed=agreed[model])
-        if reply := connection.call("begin_agreed_compile", request=request):
-            return _Plan(**reply)
-    # The other ranks use these entries, so this one must too, even without an agent.
-    return _Plan(_unpack(agreed[model]), may_write=False)
 
 
 @cache
@@ -187,15 +256,17 @@ def _unpack(packed: str) -> str:
     return directory
 
 
-def _compile_by_plan(compile_module: Callable[[], Any], options: Any, plan: _Plan | None) -> Any:
-    """Compile. XLA fails a compile if it cannot write, so after such an error this tries again with less."""
+def _compile_by_plan(
+    compile_module: Callable[[], Any], options: Any, plan: _Plan | None
+) -> tuple[Any, _Plan | None]:
+    """Return the executable and the plan that worked. If XLA cannot write, this tries again with less."""
     users_options = options.env_option_overrides
     try:
         while True:
             ours = _options_of(plan, users_options)
             options.env_option_overrides = [*(dict(users_options) | ours).items()]
             try:
-                return compile_module()
+                return compile_module(), plan
             except jax.errors.JaxRuntimeError as error:
                 if plan is None or not _is_caused_by(plan, ours, str(error)):
                     raise
@@ -242,10 +313,10 @@ def _describe(backend: Any) -> tuple[str, str]:
 
 
 @cache
-def _packages() -> list[str]:
-    """Return the installed distributions of JAX and CUDA, in the order in which Python would find them."""
-    names = []
+def packages() -> list[Path]:
+    """Return the installed distributions of JAX and its backends, in the order in which Python finds them."""
+    found = []
     for folder in sys.path:
         with suppress(OSError):
-            names += sorted(path.name for path in Path(folder).iterdir())
-    return [name for name in names if name.startswith(("jax", "nvidia_")) and name.endswith(".dist-info")]
+            found += sorted(Path(folder).iterdir())
+    return [path for path in found if path.name.startswith(_PACKAGES) and path.suffix == ".dist-info"]

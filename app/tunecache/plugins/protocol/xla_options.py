@@ -17,5 +17,8 @@ READ = "AUTOTUNE_CACHE_MODE_READ"
 UPDATE = "AUTOTUNE_CACHE_MODE_UPDATE"
 
 JAX_CACHE_VARIABLE = "JAX_ENABLE_COMPILATION_CACHE"
+# The plugin undoes this value, so it is not one of those with which a script usually turns the cache off.
+JAX_CACHE_OFF = "OFF"
+
 OLDEST_JAX = (0, 10, 2)  # The plugin was not tried on earlier releases.
 OTHER_XLA_PACKAGES = ("tensorflow", "torch_xla")  # These use XLA too, but have no plugin.
