@@ -25,8 +25,8 @@ PLATFORMS = [("Linux", "x86_64"), ("Linux", "aarch64"), ("Darwin", "arm64")]
 def platform_tags(system, machine):
     if system == "Darwin":
         return [f"macosx_11_0_{machine}"]
-    # Pip does not infer the tags of older glibc releases, and each tag slows it, so these are the usual two.
-    return [f"manylinux_2_28_{machine}", f"manylinux2014_{machine}"]
+    # Pip does not infer the tags of older glibc releases, and each tag slows it, so these are the usual ones.
+    return [f"manylinux_2_28_{machine}", f"manylinux_2_24_{machine}", f"manylinux2014_{machine}"]
 
 
 def marker_environment(system, machine, python):

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 import tempfile
 from pathlib import Path
 
@@ -11,9 +12,9 @@ from tunecache.client.api import ApiClient
 from tunecache.core.artifacts import ArtifactKey, Upload
 
 
-def artifact_server(**settings):
+def artifact_server(*arguments, **settings):
     """Return a `Server` with tokens and artifacts, on SQLite unless the settings say otherwise."""
-    return Server(**{"admin_token": "secret", **settings})
+    return Server(*arguments, **{"admin_token": "secret", **settings})
 
 
 def token_for(ns, role):
@@ -30,6 +31,13 @@ def blob_files(ns):
 
 def artifact_key(name, kind="test-code"):
     return ArtifactKey(kind, hashlib.sha256(name.encode()).hexdigest())
+
+
+def upload_body(upload, blob, **changes):
+    """Return the body of a request that uploads a blob, with some of its description's fields changed."""
+    names = ("name", "device", "sha256", "size", "build_seconds", "since_epoch")
+    fields = upload.key._asdict() | {name: getattr(upload, name) for name in names}
+    return json.dumps(fields | changes).encode() + b"\n" + blob
 
 
 class ArtifactClient:

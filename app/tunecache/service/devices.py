@@ -44,9 +44,9 @@ class DeviceService:
         async with self._database.connect() as connection:
             known = {*await devices.with_entries(connection, namespace_name)}
             known |= await rollups.recent_devices(connection, namespace_name, int(time.time()))
-            if with_artifacts and (namespace := await namespaces.find(connection, namespace_name)):
-                known |= await artifacts.devices(connection, namespace)
             candidates = known | _SPECS_BY_FINGERPRINT.keys()
+            if with_artifacts and (namespace := await namespaces.find(connection, namespace_name)):
+                candidates |= await artifacts.devices(connection, namespace)
             names = await device_names(connection, namespace_name, candidates)
         found = set()
         for text in typed:

@@ -92,9 +92,11 @@ class Replica:
         # artifacts/
         store = BlobStore(location) if (location := settings.artifact_location) else None
         self.artifact_use = RecentUse(database)
-        self.artifacts = ArtifactService(database, self.artifact_use, settings)
-        self.transfers = TransferService(database, store, self.artifact_use, settings)
-        self.artifact_cleanup = Cleanup(database, store, settings.artifact_bytes) if store else None
+        self.artifacts = ArtifactService(database, self.artifact_use, self.recorder, settings)
+        self.transfers = TransferService(database, store, self.artifact_use, self.recorder, settings)
+        self.artifact_cleanup = (
+            Cleanup(database, store, self.recorder, settings.artifact_bytes) if store else None
+        )
 
         # sync/
         self.changes = ChangeService(database, SharedPages(memory, redis))

@@ -9,7 +9,7 @@ import logging
 import re
 import secrets
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -27,9 +27,9 @@ CHUNK_BYTES = 256 << 10
 _BUCKET_SCHEMES = ("s3", "gs", "az")
 _NAME = re.compile(r"[^/]+/[0-9a-f]{2}/[0-9a-f]{64}\.[0-9a-f]{16}")
 _PART_BYTES = 5 * MIB  # This is the smallest part that S3 accepts.
-_ANSWER_SECONDS = 5  # A job compiles rather than wait longer for a download to start.
+_ANSWER_SECONDS = 5
 _LISTED_BLOBS = 1000
-_CONCURRENT_DELETES = 16
+_CONCURRENT_DELETES = 32
 
 log = logging.getLogger(__name__)
 
@@ -81,11 +81,10 @@ class BlobStore:
 
     async def read(self, name: str, size: int) -> AsyncIterator[bytes] | None:
         """Return a blob's chunks, or None if it is missing or has another size."""
-        with self._errors():
+        async with self._brief_call():
             store = self._store
             try:
-                async with asyncio.timeout(_ANSWER_SECONDS):
-                    result = await obstore.get_async(store, name)
+                result = await obstore.get_async(store, name)
             except (FileNotFoundError, exceptions.NotFoundError):
                 return None
         if result.meta["size"] != size:
@@ -105,25 +104,50 @@ class BlobStore:
             with suppress(FileNotFoundError, exceptions.NotFoundError):
                 await obstore.delete_async(self._store, name)
 
-        with self._errors():
-            for start in range(0, len(names), _CONCURRENT_DELETES):
+        for start in range(0, len(names), _CONCURRENT_DELETES):
+            async with self._brief_call():
                 await asyncio.gather(*map(delete_one, names[start : start + _CONCURRENT_DELETES]))
 
     async def written_before(self, time: datetime) -> AsyncIterator[Sequence[str]]:
         """Yield the names of the older blobs in batches. Files that are not blobs are left out."""
         with self._errors():
-            async for batch in obstore.list(self._store, chunk_size=_LISTED_BLOBS):
-                yield [
-                    item["path"]
-                    for item in batch
-                    if item["last_modified"] < time and _NAME.fullmatch(item["path"])
-                ]
+            listing = obstore.list(self._store, chunk_size=_LISTED_BLOBS)
+        while True:
+            async with self._brief_call():
+                batch = await anext(listing, None)
+            if batch is None:
+                return
+            older = (item["path"] for item in batch if item["last_modified"] < time)
+            yield list(filter(_NAME.fullmatch, older))
+
+    async def delete_unfinished(self, before: datetime) -> None:
+        """Delete the files that a killed process was writing, which the library does not list.
+
+        In a bucket, its own lifecycle rule does this.
+        """
+
+        def delete_files(folder: Path) -> None:
+            for path in folder.glob("*/*/*#*"):
+                name = path.relative_to(folder).as_posix().partition("#")[0]
+                with suppress(FileNotFoundError):
+                    if _NAME.fullmatch(name) and path.stat().st_mtime < before.timestamp():
+                        path.unlink()
+
+        if isinstance(self._location, Path):
+            with self._errors():
+                await asyncio.to_thread(delete_files, self._location)
 
     async def check(self) -> None:
         """Raise BlobStoreError unless the store can be listed."""
+        async with self._brief_call():
+            await anext(obstore.list(self._store, chunk_size=1), None)
+
+    @asynccontextmanager
+    async def _brief_call(self) -> AsyncIterator[None]:
+        """Limit a call that moves no content, so that a silent bucket holds up no job and no shutdown."""
         with self._errors():
             async with asyncio.timeout(_ANSWER_SECONDS):
-                await anext(obstore.list(self._store, chunk_size=1), None)
+                yield
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

@@ -15,7 +15,8 @@ def test_every_data_route_needs_the_token():
         assert {path for path in paths if not path.startswith("/v1/")} == {"/healthz", "/readyz", "/metrics"}
         for path, methods in paths.items():
             for method in methods:
-                url = path.format(ns="default", digest="a" * 43, name="ci", job_id="a", other_id="b")
+                ids = {"job_id": "a", "other_id": "b", "artifact_id": "c" * 24}
+                url = path.format(ns="default", digest="a" * 43, name="ci", **ids)
                 for header in (b"", b"Bearer secre", b"Basic secret", b"Bearer \xe9"):
                     response = anonymous.request(method, url, headers={"Authorization": header})
                     assert response.status_code == (200 if path.endswith("z") else 401), (method, path)

@@ -17,6 +17,7 @@ from tunecache.dashboard import routes as dashboard
 OPEN = {"/healthz", "/readyz", "/docs", "/static/{path:path}", "/sign-in", "/sign-out"}
 NEEDS = {
     "write": {"POST /entries", "POST /import", "POST /release", "POST /links"},
+    "publish": {"POST /artifacts", "POST /artifacts/check"},
     "admin": {
         *("POST /bump", "POST /invalidate", "POST /promote", "POST /undo", "GET /v1/audit"),
         *("GET /v1/tokens", "POST /v1/tokens", "POST /v1/tokens/{name}/revoke"),
@@ -24,7 +25,7 @@ NEEDS = {
         *("GET /audit/{audit_id}/undo", "POST /audit/{audit_id}/undo"),
     },
 }
-ROLES = ["read", "write", "admin"]
+ROLES = ["read", "write", "publish", "admin"]
 
 
 def test_every_route_and_page_admits_exactly_the_right_callers(authenticated):
@@ -49,6 +50,7 @@ def test_every_route_and_page_admits_exactly_the_right_callers(authenticated):
             url = path.replace(":path", "").format(
                 job_id="a" * 20,
                 other_id="b" * 20,
+                artifact_id="c" * 24,
                 ns=ns.name,
                 digest=digest,
                 name="nobody",

@@ -1,1 +1,1 @@
-"""Artifacts: lookups, transfers, admission and clean-up."""
+"""Artifacts: lookups, uploads, downloads and clean-up."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from tunecache.core.artifacts import ArtifactKey, Found
 from tunecache.core.entries import EntryFilter
@@ -9,6 +10,7 @@ from tunecache.core.tokens import Token
 from tunecache.service.artifacts.recent_use import RecentUse
 from tunecache.service.devices import device_names
 from tunecache.service.settings import Settings
+from tunecache.service.statistics.recorder import StatsRecorder
 from tunecache.store.database import SCAN_SECONDS, Database
 from tunecache.store.queries import artifacts, namespaces
 from tunecache.store.queries.artifacts import ListedArtifact, Totals
@@ -26,9 +28,12 @@ class ArtifactPage:
 class ArtifactService:
     """Says which artifacts a namespace has."""
 
-    def __init__(self, database: Database, recent_use: RecentUse, settings: Settings) -> None:
+    def __init__(
+        self, database: Database, recent_use: RecentUse, recorder: StatsRecorder, settings: Settings
+    ) -> None:
         self._database = database
         self._recent_use = recent_use
+        self._recorder = recorder
         self.limit_bytes = settings.artifact_bytes
         self.off_reason = settings.artifacts_off_reason  # This is None if artifacts are on.
 
@@ -41,7 +46,11 @@ class ArtifactService:
                 connection, namespace_name, keys if is_enabled else (), snapshot
             )
         # A lookup counts as a use, since a machine that has a copy does not download it again.
-        self._recent_use.note(artifact.id for variants in found.values() for artifact in variants)
+        for artifact in chain(*found.values()):
+            self._recent_use.note(namespace_name, artifact.id)
+        if is_enabled and namespace:
+            misses = len(set(keys)) - len(found)
+            self._recorder.artifacts(namespace_name, artifact_hits=len(found), artifact_misses=misses)
         return Found(
             epoch=namespace.epoch if namespace else None,
             code_epoch=namespace.code_epoch if namespace else "",

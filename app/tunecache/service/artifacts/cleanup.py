@@ -11,6 +11,7 @@ from datetime import UTC, datetime, timedelta
 from tunecache.core.errors import BlobStoreError
 from tunecache.service.namespaces import require_namespace
 from tunecache.service.periodic import in_turns
+from tunecache.service.statistics.recorder import StatsRecorder
 from tunecache.store.blobs import BlobStore
 from tunecache.store.database import SCAN_SECONDS, Database
 from tunecache.store.queries import artifact_writes, artifacts
@@ -23,9 +24,12 @@ _BATCH_ARTIFACTS = 100
 class Cleanup:
     """The steps of the clean-up. Each does one batch, and returns whether more may remain."""
 
-    def __init__(self, database: Database, store: BlobStore, limit_bytes: int) -> None:
+    def __init__(
+        self, database: Database, store: BlobStore, recorder: StatsRecorder, limit_bytes: int
+    ) -> None:
         self._database = database
         self._store = store
+        self._recorder = recorder
         self._limit_bytes = limit_bytes
         self._listing: AsyncIterator[Sequence[str]] | None = None
 
@@ -49,11 +53,13 @@ class Cleanup:
 
     async def delete_abandoned(self) -> bool:
         """Delete the blobs that have no row, because a replica died or the database was restored."""
-        self._listing = self._listing or self._store.written_before(datetime.now(UTC) - _ABANDONED_AFTER)
+        before = datetime.now(UTC) - _ABANDONED_AFTER
+        self._listing = self._listing or self._store.written_before(before)
         with suppress(BlobStoreError):
             if (names := await anext(self._listing, None)) is not None:
                 await self._delete_unless_in_use(names)
                 return True
+            await self._store.delete_unfinished(before)
         self._listing = None
         return False
 
@@ -63,7 +69,8 @@ class Cleanup:
         async def evict(namespace_name: str) -> None:
             async with self._database.transaction(SCAN_SECONDS) as connection:
                 namespace = await require_namespace(connection, namespace_name, lock=True)
-                await artifact_writes.evict(connection, namespace, self._limit_bytes)
+                evicted = await artifact_writes.evict(connection, namespace, self._limit_bytes)
+            self._recorder.artifacts(namespace_name, artifact_evictions=evicted)
 
         async with self._database.connect() as connection:
             namespace_names = await artifact_writes.namespaces_over(connection, self._limit_bytes)

@@ -1,6 +1,7 @@
 """Records when artifacts were last used, in batches, so that a lookup need not write."""
 
-from collections.abc import Iterable
+import asyncio
+from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -14,17 +15,27 @@ class RecentUse:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._ids: set[str] = set()
+        self._ids_by_namespace: dict[str, set[str]] = {}
+        self._saving = asyncio.Lock()
 
-    def note(self, ids: Iterable[str]) -> None:
-        self._ids.update(ids)
+    def note(self, namespace_name: str, artifact_id: str) -> None:
+        self._ids_by_namespace.setdefault(namespace_name, set()).add(artifact_id)
 
     async def save(self) -> None:
-        if self._ids:
-            async with self._database.transaction() as connection:
-                await self.save_in(connection)
+        if not self._ids_by_namespace:
+            return
+        async with AsyncExitStack() as until_committed, self._database.transaction() as connection:
+            # An upload waits for this lock while it has SQLite's writer, so the writer must be taken first.
+            await until_committed.enter_async_context(self._saving)
+            noted, self._ids_by_namespace = self._ids_by_namespace, {}
+            await artifact_writes.record_use(connection, set().union(*noted.values()), datetime.now(UTC))
 
-    async def save_in(self, connection: AsyncConnection) -> None:
-        ids, self._ids = self._ids, set()
+    async def save_namespace(self, connection: AsyncConnection, namespace_name: str) -> None:
+        """Make this process's uses count in an upload's eviction.
+
+        Two uploads could deadlock if each also locked the rows of the other's namespace.
+        """
+        async with self._saving:
+            ids = self._ids_by_namespace.pop(namespace_name, None)
         if ids:
             await artifact_writes.record_use(connection, ids, datetime.now(UTC))

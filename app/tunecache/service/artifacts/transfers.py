@@ -26,6 +26,7 @@ from tunecache.service.artifacts.acceptance import Accepted
 from tunecache.service.artifacts.recent_use import RecentUse
 from tunecache.service.namespaces import require_namespace
 from tunecache.service.settings import Settings
+from tunecache.service.statistics.recorder import StatsRecorder
 from tunecache.store import blobs
 from tunecache.store.blobs import BlobStore
 from tunecache.store.database import Database
@@ -51,11 +52,17 @@ class TransferService:
     """Moves blobs between callers and the blob store, and checks their SHA-256 in both directions."""
 
     def __init__(
-        self, database: Database, store: BlobStore | None, recent_use: RecentUse, settings: Settings
+        self,
+        database: Database,
+        store: BlobStore | None,
+        recent_use: RecentUse,
+        recorder: StatsRecorder,
+        settings: Settings,
     ) -> None:
         self._database = database
         self._store = store
         self._recent_use = recent_use
+        self._recorder = recorder
         self._settings = settings
         self._large_uploads = FairQueue("uploads of large artifacts", Shares(_LARGE_UPLOADS), _WAIT_SECONDS)
 
@@ -71,10 +78,11 @@ class TransferService:
     async def download(self, namespace_name: str, artifact_id: str) -> tuple[int, AsyncIterator[bytes]]:
         """Return the size and the chunks of an artifact. The caller must check the SHA-256 too."""
         async with self._database.connect() as connection:
-            blob = self._store and await artifacts.served_blob(connection, namespace_name, artifact_id)
-        if blob is None or (chunks := await self._read(namespace_name, blob)) is None:
+            blob = await artifacts.served_blob(connection, namespace_name, artifact_id)
+        if not (self._store and blob and (chunks := await self._read(namespace_name, blob))):
             raise NotFoundError(f"namespace {namespace_name} does not serve that artifact. Build it again.")
-        self._recent_use.note([artifact_id])
+        self._recent_use.note(namespace_name, artifact_id)
+        self._recorder.artifacts(namespace_name, artifact_bytes_sent=blob.size)
         return blob.size, chunks
 
     async def refusal(self, namespace_name: str, upload: Upload) -> UploadStatus | None:
@@ -139,13 +147,14 @@ class TransferService:
                 return "exists"
             if plan.stored_blob and not await artifacts.blobs_in_use(connection, [blob_name]):
                 raise UnavailableError("the stored copy of this content was just removed. Send it again.")
-            await self._recent_use.save_in(connection)
+            await self._recent_use.save_namespace(connection, namespace_name)
             if upload.variant in variants:
                 await artifact_writes.retire_ids(connection, namespace, [variants[upload.variant]])
             elif len(variants) >= MAX_VARIANTS:
                 least_used, *_ = (await artifacts.variants(connection, namespace, upload.key)).values()
                 await artifact_writes.retire_ids(connection, namespace, [least_used])
-            await artifact_writes.evict(connection, namespace, self._settings.artifact_bytes - upload.size)
+            kept_bytes = self._settings.artifact_bytes - upload.size
+            evicted = await artifact_writes.evict(connection, namespace, kept_bytes)
             await artifact_writes.insert(
                 connection,
                 namespace,
@@ -156,6 +165,9 @@ class TransferService:
                 writer=writer,
                 now=datetime.now(UTC),
             )
+        self._recorder.artifacts(
+            namespace_name, artifact_bytes_received=upload.size, artifact_evictions=evicted
+        )
         return "stored"
 
     @asynccontextmanager

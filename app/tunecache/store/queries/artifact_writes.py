@@ -73,9 +73,10 @@ async def retire_with_blob(connection: AsyncConnection, namespace: Namespace, bl
     await retire(connection, namespace, artifacts.c.blob == blob_name)
 
 
-async def evict(connection: AsyncConnection, namespace: Namespace, kept_bytes: int) -> None:
-    """Retire the least recently used artifacts, until the rest have at most `kept_bytes`."""
+async def evict(connection: AsyncConnection, namespace: Namespace, kept_bytes: int) -> int:
+    """Retire the least recently used artifacts until the rest have at most `kept_bytes`, and count them."""
     c = artifacts.c
+    count = 0
     excess = (await totals(connection, [namespace.name]))[namespace.name].bytes - kept_bytes
     while excess > 0:
         oldest = select(c.id, c.size).where(current(namespace)).order_by(c.used_at).limit(_BATCH_ARTIFACTS)
@@ -85,8 +86,10 @@ async def evict(connection: AsyncConnection, namespace: Namespace, kept_bytes: i
                 evicted.append(artifact_id)
                 excess -= size
         if not evicted:
-            return
+            break
         await retire_ids(connection, namespace, evicted)
+        count += len(evicted)
+    return count
 
 
 async def _add_to_totals(connection: AsyncConnection, namespace: Namespace, count: int, size: int) -> None:
