@@ -50,7 +50,11 @@ class _Thread(threading.local):
     """The choices of the graph that this thread is compiling."""
 
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         self.uses: dict[Key, Use] = {}
+        self.has_unshared_choice = False  # Such a choice has no key, so it cannot be among the uses.
 
 
 this_thread = _Thread()
@@ -154,6 +158,12 @@ def record_use(key: Key, result: Result) -> None:
 def record_use_in_outage(key: Key, result: Result) -> None:
     """Record a choice from one of Inductor's own files. Nothing says from which epoch it is."""
     this_thread.uses[key] = Use(digest(result), None)
+
+
+def limit_to_epoch(device: Any, choice: str) -> None:
+    """Let any invalidation retire the graph, by recording a choice that is never stored."""
+    record = record_use if results.is_available() else record_use_in_outage
+    record(key(device, choice, {}), {})
 
 
 def digest(result: Result) -> str:

@@ -1,6 +1,6 @@
 """Installs the parts of the plugin that act while a graph compiles. Compile workers do without them."""
 
-from ..common import compat
+from ..common import artifacts, compat
 from . import kernels
 
 
@@ -16,5 +16,13 @@ def install() -> None:
     except Exception:
         kernels.uninstall()
         raise
+    with artifacts.catch_errors():  # This comes first, since `graphs` must check the graphs that it adds.
+        from . import shared_graphs
+
+        shared_graphs.install()
     for part in (failures, fusion, graphs, padding, templates):
         part.install()
+    with artifacts.catch_errors():  # A release that lacks its hooks still shares its tuning results.
+        from . import cpp_objects
+
+        cpp_objects.install()

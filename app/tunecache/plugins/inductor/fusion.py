@@ -25,7 +25,7 @@ from torch._inductor.virtualized import V
 from ..common import compat, machine_errors, reports, results
 from ..common.keys import Key
 from . import choices as inductor_choices
-from . import kernels, sources
+from . import graph_clock, kernels, sources
 from .choices import Result
 
 NEEDS: compat.Needs = {
@@ -120,7 +120,7 @@ def _key(module: Any, name: str, settings: dict[str, object]) -> Key:
 def _with_shared_timings(name: str, settings: dict[str, object], measure: Callable[[Substitute], Any]) -> Any:
     """Return what `measure` computes from the fleet's timings of the modules that it substitutes."""
     timings: dict[Key, _Timing] = {}
-    with ExitStack() as stack:
+    with ExitStack() as stack, graph_clock.left_out():
 
         def substitute(module: Any) -> Any:
             with reports.catch_errors():
@@ -175,14 +175,10 @@ def _time_combo_kernels_once(*arguments: Any, **options: Any) -> Any:
 
 @contextmanager
 def _building_configs_in() -> Iterator[None]:
-    """Limit the graph to this epoch, by recording a choice that is never stored."""
     with reports.catch_errors():
-        key = inductor_choices.key(V.graph.get_current_device_or_throw(), "configs_of_combo_kernel", {})
-        if results.is_available():
-            inductor_choices.record_use(key, {})
-        else:
-            inductor_choices.record_use_in_outage(key, {})
-    yield
+        inductor_choices.limit_to_epoch(V.graph.get_current_device_or_throw(), "configs_of_combo_kernel")
+    with graph_clock.left_out():
+        yield
 
 
 class _SubstitutingCodeCache(codecache.PyCodeCache):

@@ -14,6 +14,7 @@ from torch._inductor.fx_passes import pad_mm
 from ..common import compat, reports, results
 from ..common.keys import Key
 from . import choices as inductor_choices
+from . import graph_clock
 
 _DECIDE = "_should_pad_bench" if hasattr(pad_mm, "_should_pad_bench") else "_should_pad"  # It was renamed.
 NEEDS: compat.Needs = {
@@ -57,7 +58,7 @@ def _wrap_decision(decide: Callable[..., bool]) -> Callable[..., bool]:
     def run(match: Any, mat1: Any, *arguments: Any, **options: Any) -> bool:
         if not inductor_choices.is_enabled():
             return decide(match, mat1, *arguments, **options)
-        with ExitStack() as claims:
+        with ExitStack() as claims, graph_clock.left_out():
             decision = _Decision(mat1, claims)
             claims.callback(_decision.reset, _decision.set(decision))
             own = decide(match, mat1, *arguments, **options)

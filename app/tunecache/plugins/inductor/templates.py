@@ -21,7 +21,7 @@ from torch._inductor.select_algorithm import AlgorithmSelectorCache
 
 from ..common import compat, keys, reports, results, settings_text
 from . import choices as inductor_choices
-from . import failures, sources
+from . import failures, graph_clock, sources
 from .choices import Result
 
 NEEDS: compat.Needs = {
@@ -130,7 +130,7 @@ def install() -> None:
 def _select_with_claims(
     selector: Any, name: str, choices: Any, input_nodes: Any, layout: Any, *arguments: Any, **options: Any
 ) -> Any:
-    with ExitStack() as claims:
+    with ExitStack() as claims, graph_clock.left_out():
         with reports.catch_errors():
             selection = _Selection(
                 claims,
@@ -154,7 +154,7 @@ def _shared_lookup(
         return _lookup(cache, choices, op, inputs, benchmark, hint_override)
 
     search = timings = None
-    with ExitStack() as claims:
+    with ExitStack() as claims, graph_clock.left_out():
         with reports.catch_errors():
             if found := _search_of(choices, op, inputs, hint_override):
                 selection = _selection.get()
@@ -162,6 +162,7 @@ def _shared_lookup(
                 timings = found.find(claims if benchmark else probe_claims)
                 search = found
         if search is None:
+            inductor_choices.this_thread.has_unshared_choice = True
             name = f"Inductor's choice of a template for {op}"
             return look_up_locally(self, benchmark and reports.unshared_tuning(name)(benchmark))
         if timings is None:
