@@ -1,5 +1,6 @@
 """Packs an artifact's files into a blob, and keeps the machine's blobs, each named by its SHA-256."""
 
+import errno
 import hashlib
 import os
 import tempfile
@@ -13,10 +14,6 @@ from tunecache.agent.local import folders
 from tunecache.core.limits import MIB
 
 _FASTEST_COMPRESSION = 1  # The job may be compiling on the same cores.
-
-
-class NoRoomError(OSError):
-    """The disk is too full for compiled code, which must leave the job its share."""
 
 
 class Blobs:
@@ -33,7 +30,7 @@ class Blobs:
     def new_file(self, size: int) -> Iterator[BinaryIO]:
         """Yield a temporary file, which is removed unless `keep` is called."""
         self._folder.mkdir(exist_ok=True)
-        require_room(self._folder, size)
+        _require_room(self._folder, size)
         with tempfile.NamedTemporaryFile(dir=self._folder, prefix=".new-", delete=False) as file:
             try:
                 yield cast(BinaryIO, file)
@@ -72,7 +69,7 @@ class Blobs:
                 path.unlink(missing_ok=True)
                 return None
             with zipfile.ZipFile(file) as archive:
-                require_room(parent, sum(member.file_size for member in archive.infolist()))
+                _require_room(parent, sum(member.file_size for member in archive.infolist()))
                 target = Path(tempfile.mkdtemp(dir=parent))
                 for member in archive.infolist():
                     # This drops the parts of a name that would leave the folder, and makes no links.
@@ -93,6 +90,6 @@ class Blobs:
             self._on_progress()
 
 
-def require_room(folder: Path, size: int) -> None:
+def _require_room(folder: Path, size: int) -> None:
     if not folders.has_room(folder, size=size):
-        raise NoRoomError(0, "the disk is nearly full", str(folder))
+        raise OSError(errno.ENOSPC, "the disk is nearly full", str(folder))

@@ -1,14 +1,13 @@
-"""What downloads and uploads of artifacts have in common: their counts, and how they fail."""
+"""Handles the failures of downloads and uploads of artifacts."""
 
 import threading
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tunecache.agent.messages import describe
 from tunecache.agent.parts import Parts
 from tunecache.agent.remote import Backoff
-from tunecache.core.errors import AccessDeniedError, TunecacheError, UnavailableError
+from tunecache.core.errors import AccessDeniedError, UnavailableError
 
 _PAUSE_AFTER_FAILURE_SECONDS = 10.0
 
@@ -32,7 +31,7 @@ class Transfers:
         """Turn a failure into a warning, since it costs only a compile."""
         try:
             yield
-        except (TunecacheError, OSError, ValueError, zipfile.BadZipFile) as error:
+        except Exception as error:  # The job's end waits for the thread that this runs in.
             if type(error) is AccessDeniedError:
                 self._remote.mark_down(error)
             elif isinstance(error, UnavailableError):
