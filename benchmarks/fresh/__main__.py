@@ -7,7 +7,7 @@ import shutil
 import signal
 import sys
 import traceback
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -18,7 +18,6 @@ from benchmarks import report
 from benchmarks.fresh import fleet
 from benchmarks.fresh.trial import Setting
 from benchmarks.fresh.workloads import WORKLOADS
-from benchmarks.results import Result
 from tests.support.server import Server
 
 _WITHOUT_DOWNLOADS = ("training", "inference", "jax", "triton")
@@ -51,18 +50,21 @@ def main(names: tuple[str, ...], python: str, device: str, rounds: int) -> None:
     with Server(admin_token=secrets.token_hex(32)) as server, fleet.around(server) as machines:
         setting = Setting(fleet=machines, python=python, device=device, rounds=rounds, redis_url=None)
 
-        def measure(name: str) -> list[Result]:
-            return [*WORKLOADS[name](setting)]
+        def measure(name: str) -> None:
+            results = [*WORKLOADS[name](setting)]
+            click.echo(f"\n{report.tables(results)}\n")
 
         # On Linux, this sets the cores of one thread, and of the processes that it starts.
-        with ThreadPoolExecutor(workers, initializer=lambda: os.sched_setaffinity(0, shares.get())) as pool:
-            futures = {name: pool.submit(measure, name) for name in names}
-        for name, future in futures.items():
-            if error := future.exception():
-                click.echo(f"\n{name} failed: {''.join(traceback.format_exception(error))[-2000:]}")
-            else:
-                click.echo(f"\n{report.tables(future.result())}")
-    sys.exit(any(future.exception() for future in futures.values()))
+        pool = ThreadPoolExecutor(workers, initializer=lambda: os.sched_setaffinity(0, shares.get()))
+        futures = {name: pool.submit(measure, name) for name in names}
+        try:
+            wait(futures.values())
+        finally:
+            pool.shutdown(cancel_futures=True)
+    errors = {name: error for name, future in futures.items() if (error := future.exception())}
+    for name, error in errors.items():
+        click.echo(f"{name} failed: {''.join(traceback.format_exception(error))[-2000:]}")
+    sys.exit(1 if errors else 0)
 
 
 main()
