@@ -9,7 +9,7 @@ COPY --from=build /opt/tunecache /opt/tunecache
 RUN useradd --uid 10001 --home-dir /data --create-home --no-log-init tunecache
 ENV PATH=/opt/tunecache/bin:$PATH
 USER 10001
-# With no TUNECACHE_DATABASE_URL, the SQLite file is kept here.
+# With no TUNECACHE_DATABASE_URL, the SQLite file and the artifacts are kept here.
 WORKDIR /data
 VOLUME /data
 EXPOSE 8731

@@ -10,8 +10,12 @@ services:
       TUNECACHE_ADMIN_TOKEN: ${TUNECACHE_ADMIN_TOKEN:?make one with openssl rand -hex 32}
       TUNECACHE_DATABASE_URL: postgresql://tunecache@postgres/tunecache
       TUNECACHE_REDIS_URL: redis://redis
+      TUNECACHE_ARTIFACT_URL: /data/artifacts
       # The password is not in the URL, where some characters would need escaping.
       PGPASSWORD: ${POSTGRES_PASSWORD:?make one with openssl rand -hex 32}
+    volumes:
+      # A new volume takes its owner from the image's /data, so the server's user can write to it.
+      - artifacts:/data
     depends_on:
       postgres:
         condition: service_healthy
@@ -39,4 +43,5 @@ services:
     command: ["redis-server", "--save", "", "--maxmemory", "1gb", "--maxmemory-policy", "allkeys-lru"]
 
 volumes:
+  artifacts:
   postgres:

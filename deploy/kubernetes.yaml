@@ -1,4 +1,5 @@
-# This runs three replicas behind one Service. Postgres and Redis run elsewhere: see docs/guides/operator.md.
+# This runs three replicas behind one Service. Postgres, Redis and the bucket are elsewhere: see
+# docs/guides/operator.md.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -15,6 +16,7 @@ spec:
     spec:
       # Otherwise a Service named tunecache would set variables such as TUNECACHE_PORT, which look like settings.
       enableServiceLinks: false
+      serviceAccountName: tunecache
       automountServiceAccountToken: false
       # This covers the preStop pause, 20 s for open requests to finish, and saving the last statistics.
       terminationGracePeriodSeconds: 45
@@ -38,6 +40,10 @@ spec:
             - name: TUNECACHE_DATABASE_URL
               valueFrom:
                 secretKeyRef: {name: tunecache, key: TUNECACHE_DATABASE_URL}
+            # This names the bucket for compiled code, such as s3://BUCKET/tunecache. If it is empty, none is shared.
+            - name: TUNECACHE_ARTIFACT_URL
+              valueFrom:
+                secretKeyRef: {name: tunecache, key: TUNECACHE_ARTIFACT_URL}
           ports:
             - {name: http, containerPort: 8731}
           resources:
@@ -73,6 +79,12 @@ spec:
   selector: {app: tunecache}
   ports:
     - {name: http, port: 8731, targetPort: http}
+---
+# Give this account access to the bucket with your cloud's workload identity, or put keys in the secret.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: tunecache
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

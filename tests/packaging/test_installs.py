@@ -6,10 +6,12 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
 
+from tests.support.artifacts import ArtifactClient, blob_files
 from tests.support.machine import without_details
 from tests.support.plugin_steps import PROGRAM
 from tests.support.processes import ROOT
@@ -87,11 +89,13 @@ def test_dockerfile_and_compose_commands_work_outside_docker(postgres, redis, tm
     health, entry_point, command = (
         json.loads(array) for array in re.findall(r"(?:CMD|ENTRYPOINT) (\[.*\])", dockerfile)
     )
-    compose_environment = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]["tunecache"][
-        "environment"
-    ]
+    service = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]["tunecache"]
+    compose_environment = service["environment"]
+    (volume,) = re.findall(r"(?m)^VOLUME (.*)", dockerfile)
+    assert service["volumes"] == [f"artifacts:{volume}"]
     assert all(":?" in compose_environment[secret] for secret in ("TUNECACHE_ADMIN_TOKEN", "PGPASSWORD"))
     local = {"admin_token": "secret", "database_url": postgres.new_database(), "redis_url": redis.url}
+    local["artifact_url"] = tmp_path / Path(compose_environment["TUNECACHE_ARTIFACT_URL"]).relative_to(volume)
     assert {name for name in compose_environment if name.startswith("TUNECACHE_")} == {
         f"TUNECACHE_{name.upper()}" for name in local
     }
@@ -111,7 +115,9 @@ def test_dockerfile_and_compose_commands_work_outside_docker(postgres, redis, tm
         ns = server.namespace()
         ns.write(entry("a"))
         assert ns.results(entry("a")) == [gemm(1)]
-        check_jobset_of_the_jax_guide(prefix, ns, tmp_path)
+        job = ArtifactClient(ns)
+        assert (job.upload("step"), job.load("step"), len(blob_files(ns))) == ("stored", b"step", 1)
+        check_jobset_of_the_jax_guide(prefix, server.namespace(), tmp_path)
 
 
 def check_jobset_of_the_jax_guide(prefix, ns, folder):

@@ -1,6 +1,7 @@
 """Starts a real S3 server, SeaweedFS, which listens on the loopback address only."""
 
 import json
+import os
 import uuid
 from pathlib import Path
 
@@ -11,6 +12,16 @@ from obstore.store import S3Store
 from tests.support.processes import Process, find_program, free_port
 
 _BUCKET, _KEY_ID, _SECRET = "tunecache", "test-key", "test-secret"
+
+
+def use_bucket_at(port, monkeypatch):
+    """Give the servers that start from now on an endpoint and keys, so that they look for no others."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_ENDPOINT", f"http://127.0.0.1:{port}")
+    monkeypatch.setenv("AWS_REGION", "us-east-1")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", _KEY_ID)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", _SECRET)
 
 
 class S3Server(Process):
@@ -68,17 +79,10 @@ class S3Server(Process):
 
 
 class Prefix:
-    """A part of the bucket, with a client and with the settings of a server that keeps its blobs there."""
+    """A part of the bucket, with its URL and a client."""
 
     def __init__(self, server, name):
         self.url = f"s3://{_BUCKET}/{name}"
-        self.variables = {
-            "AWS_ENDPOINT": server.url,
-            "AWS_ALLOW_HTTP": "true",
-            "AWS_REGION": "us-east-1",
-            "AWS_ACCESS_KEY_ID": _KEY_ID,
-            "AWS_SECRET_ACCESS_KEY": _SECRET,
-        }
         self.store = S3Store(
             _BUCKET,
             prefix=name,

@@ -1,7 +1,9 @@
 """Follows the documented steps for restoring the database from a backup."""
 
+import shutil
 import subprocess
 
+from tests.support.artifacts import ArtifactClient, artifact_server
 from tests.support.machine import Machine
 from tests.support.processes import wait_until
 from tests.support.samples import cache_files, entry, gemm
@@ -57,3 +59,16 @@ def test_after_a_restore_no_tier_or_client_serves_a_lost_entry(postgres, redis, 
         ns.request("GET", "", 200, headers=bearer(token))
         ns.request("GET", "", 401, headers=bearer(lost_token))
         assert server.http.get("/v1/audit").json()["events"][0]["action"] == "restore"
+
+
+def test_losing_every_blob_costs_only_compiles(tmp_path):
+    with artifact_server(artifact_url=tmp_path / "blobs") as server:
+        ns = server.namespace()
+        ns.write(entry("kept"))
+        job = ArtifactClient(ns)
+        assert (job.upload("read first"), job.upload("built first")) == ("stored", "stored")
+        shutil.rmtree(tmp_path / "blobs")
+        assert (job.load("read first"), ns.results(entry("kept"))) == (None, [gemm(1)])
+        assert ns.get("artifacts/totals")["storage_error"] is None
+        for name in ("read first", "built first"):
+            assert (job.upload(name), job.load(name)) == ("stored", name.encode())
