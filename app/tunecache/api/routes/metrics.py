@@ -36,6 +36,11 @@ _COUNTERS_BY_KIND = {
 _COUNTERS_BY_NAMESPACE = {
     "pulled": "Entries sent by exports and changes. They are not counted as hits.",
     "refused": "Entries in writes that were rejected by the quota.",
+    "artifacts_reused": "Compiles that an artifact replaced in jobs.",
+    "artifacts_shared": "Artifacts that jobs built and shared.",
+    "artifact_hits": "Keys that were looked up and had an artifact.",
+    "artifact_misses": "Keys that were looked up and had no artifact.",
+    "artifact_evictions": "Artifacts that were evicted to keep the namespace within its limit.",
 }
 
 _Samples = Iterable[tuple[Sequence[str], float]]
@@ -126,9 +131,21 @@ def _traffic(totals: Totals) -> Iterator[Metric]:
         yield counter(name, description, ["namespace", "kind"], samples)
     samples = [([namespace, kind], counts["saved_milliseconds"] / 1000) for namespace, kind, counts in rows]
     yield counter("saved_seconds", "The tuning time that hits have saved.", ["namespace", "kind"], samples)
+    without_kind = [([namespace], counts) for namespace, kind, counts in rows if kind == "unknown"]
     for name, description in _COUNTERS_BY_NAMESPACE.items():
-        samples = [([namespace], counts[name]) for namespace, kind, counts in rows if kind == "unknown"]
+        samples = [(values, counts[name]) for values, counts in without_kind]
         yield counter(name, description, ["namespace"], samples)
+    samples = [(values, counts["compile_saved_milliseconds"] / 1000) for values, counts in without_kind]
+    yield counter(
+        "compile_saved_seconds", "The compile time that artifacts have saved.", ["namespace"], samples
+    )
+    samples = [
+        ([*values, direction], counts[name])
+        for values, counts in without_kind
+        for direction, name in (("up", "artifact_bytes_received"), ("down", "artifact_bytes_sent"))
+    ]
+    description = "The size of the artifacts that were stored, and of those whose download began."
+    yield counter("artifact_transferred_bytes", description, ["namespace", "direction"], samples)
 
 
 def _state(totals: Totals, settings: Settings) -> Iterator[Metric]:
@@ -145,6 +162,12 @@ def _state(totals: Totals, settings: Settings) -> Iterator[Metric]:
     yield _gauge("entries", "Valid entries.", ["namespace"], entries)
     yield _gauge("quota_entries", "How many valid entries the namespace may hold.", ["namespace"], quotas)
     yield _gauge("version", "The namespace's version, which a bump raises.", ["namespace"], versions)
+    counts = (([name], stored.artifacts) for name, stored in totals.artifacts.items())
+    sizes = (([name], stored.bytes) for name, stored in totals.artifacts.items())
+    yield _gauge("artifacts", "Stored artifacts.", ["namespace"], counts)
+    yield _gauge("artifact_bytes", "The size of the stored artifacts.", ["namespace"], sizes)
+    limit: _Samples = [([], settings.artifact_bytes)]
+    yield _gauge("artifact_limit_bytes", "The size past which a namespace evicts artifacts.", [], limit)
     yield _gauge("processes", "Server processes that hold a lease.", [], [([], totals.processes)])
 
 

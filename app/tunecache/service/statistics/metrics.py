@@ -7,7 +7,7 @@ from tunecache.core.statistics import Counts
 from tunecache.core.tokens import Token
 from tunecache.service.statistics.recorder import StatsRecorder
 from tunecache.store.database import Database
-from tunecache.store.queries import entries, leases, namespaces, statistics
+from tunecache.store.queries import artifacts, entries, leases, namespaces, statistics
 from tunecache.store.queries.statistics import RequestBucket
 
 
@@ -17,6 +17,7 @@ class Totals:
 
     namespaces: list[Namespace]
     entries: dict[str, int]
+    artifacts: dict[str, artifacts.Totals]
     counts: dict[tuple[str, str], Counts]  # The key is (namespace, kind).
     requests: dict[RequestBucket, tuple[int, int]]  # The value is (requests, total microseconds).
     processes: int
@@ -44,6 +45,7 @@ class MetricsService:
             return Totals(
                 namespaces=list(visible.values()),
                 entries=await entries.totals(connection, list(visible)),
+                artifacts=await artifacts.totals(connection, list(visible)),
                 counts={
                     (namespace_name, kind): counts
                     for (namespace_name, kind), counts in all_counts.items()
