@@ -92,8 +92,14 @@ class BlobStore:
 
         async def chunks() -> AsyncIterator[bytes]:
             with self._errors():
-                async for chunk in result.stream(CHUNK_BYTES):
-                    yield bytes(chunk)
+                if isinstance(self._location, Path) and size > CHUNK_BYTES:
+                    # The library streams a file in tiny reads, which takes four times as much CPU.
+                    for start in range(0, size, CHUNK_BYTES):
+                        end = min(start + CHUNK_BYTES, size)
+                        yield bytes(await obstore.get_range_async(store, name, start=start, end=end))
+                else:
+                    async for chunk in result.stream(CHUNK_BYTES):
+                        yield bytes(chunk)
 
         return chunks()
 

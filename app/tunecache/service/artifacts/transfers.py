@@ -203,12 +203,21 @@ class TransferService:
                 if content.size == blob.size and content.sha256 != blob.sha256:
                     await self._retire_damaged(namespace_name, blob)
                 yield chunk
+            if content.size != blob.size:
+                raise BlobStoreError("the blob was cut off while it was being read.")
 
         return checked()
 
     async def _is_intact(self, namespace_name: str, blob: Blob) -> bool:
-        if (chunks := await self._read(namespace_name, blob)) is not None:
-            await _drain(chunks)
+        try:
+            if (chunks := await self._read(namespace_name, blob)) is not None:
+                await _drain(chunks)
+        except BlobStoreError:
+            if await self._is_in_use(blob):  # Otherwise it was evicted and deleted while it was being read.
+                raise
+        return await self._is_in_use(blob)
+
+    async def _is_in_use(self, blob: Blob) -> bool:
         async with self._database.connect() as connection:
             return bool(await artifacts.blobs_in_use(connection, [blob.name]))
 
