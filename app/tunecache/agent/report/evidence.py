@@ -41,7 +41,7 @@ def check(parts: Parts, directory: CommandDirectory | None, *, command_succeeded
     no_evidence = f"{config.check_option} has no evidence that the command consulted the cache"
     if doubt := _why_tuning_may_be_hidden(parts):
         note(f"error: {no_evidence}, and {doubt}.")
-    elif config.write_lock is None:
+    elif config.write_lock is None and not any(parts.artifact_usage.counts().values()):
         note(f"warning: {no_evidence}, since neither XLA nor a plugin reported a lookup.")
     return doubt is not None
 
