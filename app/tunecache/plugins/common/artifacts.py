@@ -108,6 +108,8 @@ def share(
     `seconds` leaves out tuning, and the building of other artifacts. `choices` has the key and the result of
     each tuning result that is built in. Call this whatever the status is, since the job's summary counts it.
     """
+    if reports.is_tuning():  # A search's time already includes the compiles of its candidates.
+        seconds = 0.0
     with catch_errors():
         outgoing = (connection.call("offer_artifact", seconds=seconds) or {}).get("folder")
         if outgoing is None:

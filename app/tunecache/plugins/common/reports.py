@@ -72,6 +72,11 @@ def reported_by_plugin(is_reported: bool) -> Iterator[None]:
         _is_reported.reset(token)
 
 
+def is_tuning() -> bool:
+    """Return whether this thread's time is being counted as that of a search."""
+    return _is_reported.get()
+
+
 @contextmanager
 def unshared_tuning(kernel: str) -> Iterator[None]:
     """Report the time of a search whose result cannot be shared."""
