@@ -105,7 +105,7 @@ def test_invalidate_removes_just_what_matches(ns, filters, gone):
     assert (outcome["invalidated"], outcome["version"], outcome["epoch"] != epoch) == (
         len(gone),
         22,
-        bool(gone),
+        bool(gone) or "writer" in filters,  # Machines may hold that writer's code.
     )
     assert [index for index, result in enumerate(ns.results(*ENTRIES)) if result is None] == gone
     assert ns.write(*ENTRIES)["counts"]["stored"] == len(gone)

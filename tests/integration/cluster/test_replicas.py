@@ -16,7 +16,7 @@ def warmed(replicas):
     """Return a namespace whose one entry every replica holds in memory, under a lease."""
     ns = replicas[0].namespace()
     ns.write(entry("a"))
-    ns.post("invalidate", writer="nobody")  # This returns once every replica knows the namespace.
+    ns.post("invalidate", version="unused")  # This returns once every replica knows the namespace.
     for replica in replicas:
         assert ns.on(replica).results(entry("a")) == [gemm(1)]
     return ns

@@ -24,7 +24,7 @@ def test_get_from_memory_responds_and_counts_as_the_regular_path_does(postgres):
         digests = [outcome["digest"] for outcome in ns.write(*entries, labels={"a": "ü"})["results"]] + [
             "m" * 43
         ]
-        ns.post("invalidate", writer="nobody")
+        ns.post("invalidate", version="unused")
         hits = 0
         for digest in digests:
             for method, ending, headers in [
@@ -72,7 +72,7 @@ def test_direct_calls_respond_as_the_regular_path_does(postgres):
                 server.new_token(role, ns, name=role + ns)
                 for role, ns in (("read", "a"), ("write", "a"), ("write", "b"))
             ]
-            server.namespace("default").post("invalidate", writer="nobody")
+            server.namespace("default").post("invalidate", version="unused")
             bodies = [
                 *(
                     {"entries": entries}
@@ -102,7 +102,7 @@ def test_direct_calls_respond_as_the_regular_path_does(postgres):
 def test_fast_paths_keep_web_pages_out_of_a_server_with_no_token(embedded):
     ns = embedded.namespace()
     route = f"entries/{ns.write(entry('a'))['results'][0]['digest']}"
-    ns.post("invalidate", writer="nobody")
+    ns.post("invalidate", version="unused")
     for headers, status in (
         ({}, 200),
         ({}, 200),
@@ -140,7 +140,7 @@ def test_request_that_leaves_a_fast_path_counts_once_against_the_rate_limit():
     with Server(admin_token="secret", token_requests_per_second=0.4) as server:
         ns = server.namespace("default")
         headers = bearer(server.new_token("read", "other"))
-        ns.post("invalidate", writer="nobody")  # This returns once the replica has the token in memory.
+        ns.post("invalidate", version="unused")  # This returns once the replica has the token in memory.
         for _ in range(2):
             ns.request("POST", "lookup", 403, json={"keys": []}, headers=headers)
         wait_until(
@@ -154,7 +154,7 @@ def test_pipelined_and_unusual_requests_get_the_same_responses_in_order(postgres
     with Server(**settings) as fast, Server(**settings, command=command("regular_only")) as regular:
         ns = fast.namespace("default")
         paths = [f"{ns.path}/entries/{result['digest']}" for result in ns.write(*map(entry, "ab"))["results"]]
-        ns.post("invalidate", writer="nobody")
+        ns.post("invalidate", version="unused")
         for path in paths:
             fast.http.get(path)
         host = "HTTP/1.1\r\nHost: localhost\r\nX-Request-Id: 7\r\n"

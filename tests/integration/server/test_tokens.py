@@ -127,7 +127,7 @@ def test_new_token_works_and_a_revoked_one_fails_on_every_replica_at_once(authen
         creator, other = authenticated[round % 2], authenticated[1 - round % 2]
         token = creator.new_token("read", ns.name)
         ns.on(other).request("GET", route, headers=bearer(token))
-        ns.post("invalidate", writer="nobody")  # This returns once both replicas hold the token in memory.
+        ns.post("invalidate", version="unused")  # This returns once both replicas hold the token in memory.
         with httpx.Client(base_url=other.url) as browser:
             browser.post("/sign-in", data={"token": token["token"]})
             assert browser.get("/").status_code == 200
@@ -142,7 +142,7 @@ def test_replica_that_was_paused_during_a_revocation_rejects_the_token(postgres)
     with Server(**settings) as first, Server(**settings) as sleeper:
         ns, token = sleeper.namespace("default"), first.new_token("read")
         route = f"entries/{ns.write(entry('a'))['results'][0]['digest']}"
-        ns.post("invalidate", writer="nobody")
+        ns.post("invalidate", version="unused")
         ns.request("GET", route, headers=bearer(token))
         with sleeper.paused():
             first.http.post(f"/v1/tokens/{token['name']}/revoke").raise_for_status()
@@ -200,7 +200,7 @@ def test_tokens_from_the_command_line_are_shown_once_and_audited(new_storage, po
         assert events[3]["details"] == {"version": 22, "entries": 1, "filters": {"writer": "farm"}}
         assert ns.cli_json("audit")["events"] == events
         assert re.search(r"ci +admin +bump +driver +version 23", ns.cli("audit").stdout)
-        kept = b"".join(path.read_bytes() for path in server.folder.iterdir())
+        kept = b"".join(path.read_bytes() for path in server.folder.iterdir() if path.is_file())
         if url := server.settings.get("database_url"):
             kept += subprocess.run([postgres.bin / "pg_dump", url], check=True, capture_output=True).stdout
         assert b"leaked" in kept
@@ -240,7 +240,7 @@ def test_rate_limit_applies_to_one_token_and_no_other():
     with Server(admin_token="secret", token_requests_per_second=0.02) as server:
         ns, greedy, other = server.namespace("default"), server.new_token("read"), server.new_token("read")
         route = f"entries/{ns.write(entry('a'))['results'][0]['digest']}"
-        ns.post("invalidate", writer="nobody")
+        ns.post("invalidate", version="unused")
         for _ in range(3):
             ns.get(route)
         ns.request("GET", route, headers=bearer(greedy))
