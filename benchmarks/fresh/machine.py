@@ -53,7 +53,7 @@ class Machine:
         """Run the command, under `tunecache run` if the variables name a server."""
         has_server = "TUNECACHE_URL" in variables
         if has_server:
-            command = [*COMMAND, "run", "--strict", "--json", "--", *command]
+            command = [*COMMAND, "run", "--json", "--", *command]
         own = {
             "HOME": str(self.path / "home"),
             "TMPDIR": str(self.path / "tmp"),

@@ -46,9 +46,11 @@ class Trial:
     ) -> None:
         self.setting, self.title = setting, title
         self.command = [setting.python, _PROGRAMS / program, setting.device, *arguments]
+        self.variables = {"JAX_PLATFORMS": setting.device}  # Every run gets these.
         self.runs: dict[str, list[Run]] = defaultdict(list)
         # Machines that tune can choose different kernels, which round differently. On a GPU, all tune.
-        self._tolerance = 1e-2 if setting.device == "cuda" else 1e-3 if is_tuned else 0
+        # Even one kernel's sums vary a little, if its threads add atomically.
+        self._tolerance = 1e-2 if setting.device == "cuda" else 1e-3 if is_tuned else 1e-5
         self._expected: dict[Sequence[str], Sequence[Sequence[float]]] = {}
         self._namespace = ""
         self.plain, self._first, self._reader = (self.new_machine() for _ in range(3))
@@ -60,7 +62,7 @@ class Trial:
         """Run `code` and compile the plugins, so that no contender pays for a cold disk or for bytecode."""
         plugins = str(Path(tunecache.__file__).with_name("plugins"))
         code += f"\nimport compileall; compileall.compile_dir({plugins!r}, quiet=1)"
-        variables = common_environment() | {"JAX_PLATFORMS": self.setting.device}
+        variables = common_environment() | self.variables
         subprocess.run([self.setting.python, "-c", code], env=variables, check=True)
 
     def prepare(
@@ -71,7 +73,7 @@ class Trial:
         arguments: Sequence[str] = (),
     ) -> Run:
         """Run the program and check its outputs, but leave it out of the results."""
-        variables = {"JAX_PLATFORMS": self.setting.device, **(variables or {})}
+        variables = {**self.variables, **(variables or {})}
         run = machine.run([*self.command, *arguments], variables)
         times = f"compile {run.compile_seconds:.3f} s, process {run.process_seconds:.3f} s"
         line = f"{self.title}; {name}: {times}, misses: {run.misses}, artifacts: {_artifacts(run)}"

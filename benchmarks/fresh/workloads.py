@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from benchmarks.fresh import flashinfer
 from benchmarks.fresh.machine import Run
 from benchmarks.fresh.trial import FRESH, NO_CACHE, RESTART, Setting, Trial
 from benchmarks.results import Figure, Result
@@ -143,4 +144,5 @@ WORKLOADS = {
     "distilbert": distilbert,
     "triton": triton,
     "jax": jax,
+    "flashinfer": flashinfer.measure,
 }
