@@ -12,9 +12,11 @@ from itertools import accumulate
 from math import inf
 from operator import attrgetter
 
+from tests.faults.artifact_checker import check_artifacts
 from tests.faults.episode_checker import check_episode
 from tests.faults.history import (
     ANSWERED,
+    ARTIFACT_PREFIX,
     EPISODE_PREFIX,
     FIRST_VERSION,
     JOB_WRITE,
@@ -59,7 +61,12 @@ def check(history):
     for call in history:
         namespaces[call.namespace].append(call)
     for name, calls in namespaces.items():
-        violations += check_episode(calls) if name.startswith(EPISODE_PREFIX) else _check_namespace(calls)
+        if name.startswith(EPISODE_PREFIX):
+            violations += check_episode(calls)
+        elif name.startswith(ARTIFACT_PREFIX):
+            violations += check_artifacts(calls)
+        else:
+            violations += _check_namespace(calls)
     return violations
 
 

@@ -48,14 +48,42 @@ class StoppedError(Exception):
     """The run has ended in the middle of an episode, or the server has given a wrong response."""
 
 
-class Episode:
-    """One episode. Each of its calls goes to a random replica."""
+class BaseEpisode:
+    """Sends each call of an episode to a random replica."""
+
+    def __init__(self, recorder, replicas, namespace, stopping):
+        self._recorder, self._replicas = recorder, replicas
+        self._namespace = namespace
+        self._rng = random.Random(namespace)
+        self._stopping = stopping or threading.Event()
+
+    def _send(self, method, *arguments, **fields):
+        """Make a call with one of the recorder's methods."""
+        if self._stopping.is_set():
+            raise StoppedError
+        return method(self._rng.choice(self._replicas), self._namespace, *arguments, **fields)
+
+    def _call(self, kind, route, body, read, **fields):
+        def read_success(call, status, response):
+            # A 409 means that an earlier attempt succeeded.
+            assert status == 200 or (status == 409 and kind in ("episode bump", "undo"))
+            return read(response)
+
+        return self._send(self._recorder.call, kind, route, body, read_success, **fields)
+
+    def _until_answered(self, make_call, *arguments, **options):
+        while (call := make_call(*arguments, **options)).outcome != ANSWERED:
+            if call.outcome == WRONG:
+                raise StoppedError
+            self._stopping.wait(0.05)
+        return call
+
+
+class Episode(BaseEpisode):
+    """One episode with late writes, a follower and undos."""
 
     def __init__(self, recorder, replicas, name, stopping=None):
-        self._recorder, self._replicas = recorder, replicas
-        self._namespace = f"{EPISODE_PREFIX}{name}"
-        self._rng = random.Random(name)
-        self._stopping = stopping or threading.Event()
+        super().__init__(recorder, replicas, f"{EPISODE_PREFIX}{name}", stopping)
         self._version = FIRST_VERSION
         self._cursor = None
         self._files = {}  # This is the follower's copy of the cache directory.
@@ -64,7 +92,7 @@ class Episode:
         self._until_answered(self._write, _KEYS[::2], toolchain=_TOOLCHAIN)
         with ThreadPoolExecutor(4) as pool:
             clients = (self._write_late, self._write_late, self._change, self._read)
-            for running in [pool.submit(_repeat, client, 5) for client in clients]:
+            for running in [pool.submit(repeat, client, 5) for client in clients]:
                 running.result()
         self._compare_copy_with_export()
         # Races rarely hit a given case, so these steps are the same in every episode.
@@ -222,26 +250,8 @@ class Episode:
 
         return self._call("export", f"export?{urlencode(query)}", None, read, parse=_parse_lines)
 
-    def _call(self, kind, route, body, read, **fields):
-        def read_success(call, status, response):
-            # A 409 means that an earlier attempt succeeded.
-            assert status == 200 or (status == 409 and kind in ("episode bump", "undo"))
-            return read(response)
 
-        if self._stopping.is_set():
-            raise StoppedError
-        replica = self._rng.choice(self._replicas)
-        return self._recorder.call(replica, self._namespace, kind, route, body, read_success, **fields)
-
-    def _until_answered(self, make_call, *arguments, **options):
-        while (call := make_call(*arguments, **options)).outcome != ANSWERED:
-            if call.outcome == WRONG:
-                raise StoppedError
-            self._stopping.wait(0.05)
-        return call
-
-
-def _repeat(client, times):
+def repeat(client, times):
     for _ in range(times):
         client()
 

@@ -1,6 +1,7 @@
 """Starts the processes of one run."""
 
 import secrets
+import tempfile
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -32,6 +33,7 @@ def running_fleet(command):
         postgres_link = stack.enter_context(Link(postgres.port))
         redis_link = stack.enter_context(Link(redis.port))
         token = secrets.token_hex(16)
+        blobs = stack.enter_context(tempfile.TemporaryDirectory(prefix="tunecache-test-"))
 
         standby_port = free_port()
 
@@ -42,6 +44,7 @@ def running_fleet(command):
                 command=command,
                 database_url=f"postgresql://test@{hosts}/postgres",
                 redis_url=f"redis://127.0.0.1:{to_redis.port}/0",
+                artifact_url=blobs,
                 admin_token=token,
                 lease_seconds=LEASE_SECONDS,
             )

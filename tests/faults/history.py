@@ -5,6 +5,7 @@ from math import inf
 
 FIRST_VERSION = 22
 EPISODE_PREFIX = "episode-"  # The namespaces that start with this have their own calls and rules.
+ARTIFACT_PREFIX = "artifacts-"  # So have these.
 
 # A job reads its directory once it is synced, and then writes the results that were missing.
 JOB_READ, JOB_WRITE = "job read", "job write"

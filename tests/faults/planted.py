@@ -5,7 +5,10 @@ import sys
 from dataclasses import replace as with_changes
 from types import SimpleNamespace
 
+from sqlalchemy import bindparam, select, true
+
 from tunecache.cli.main import main
+from tunecache.service.artifacts import acceptance
 from tunecache.service.coherence import Coherence
 from tunecache.service.entries import later_invalidations
 from tunecache.service.entries.invalidation import InvalidationService
@@ -13,7 +16,8 @@ from tunecache.service.entries.resolution import WriteResolver
 from tunecache.service.entries.undo import _Restoration
 from tunecache.service.sync import changes as change_service
 from tunecache.service.sync.shared_pages import SharedPages
-from tunecache.store.queries import changes, entries, history
+from tunecache.store import tables
+from tunecache.store.queries import artifact_writes, artifacts, changes, entries, history
 
 
 def bump_does_not_wait():
@@ -129,6 +133,32 @@ def undo_revives_invalidated_entries():
         return sorted([*left, *others.values()])
 
     entries.sequences_left_in = with_invalidated
+
+
+def artifact_forgets_its_choices():
+    insert = artifact_writes.insert
+    artifact_writes.insert = lambda *arguments, **options: insert(*arguments, **options | {"winners": {}})
+
+
+def artifact_may_have_a_replaced_choice():
+    """An upload needs a winner for each dependency, but not the one that was built into it."""
+    acceptance._has_winning_configs = lambda upload, winners: all(
+        dependency.digest in winners for dependency in upload.dependencies
+    )
+
+
+def late_artifact_survives_a_writers_invalidation():
+    history.invalidated_a_writer = _returning(False)
+    history.filters_after = _returning({})
+
+
+def download_does_not_check():
+    by_id = tables.artifacts.c.id == bindparam("artifact_id")
+    artifacts._SERVED_BLOB = select(*artifacts._BLOB_COLUMNS).where(by_id)
+
+
+def any_removal_retires_all_artifacts():
+    artifacts.built_on = lambda removed: true()
 
 
 if __name__ == "__main__":

@@ -43,11 +43,11 @@ class Recorder:
 
     def lookup_digests(self, replica, namespace, keys):
         """Look up keys that have versions, formatted as the Python client does it, for the fast path."""
-        body = {"keys": [{"digest": _digest(key)} for key in keys]}
+        body = {"keys": [{"digest": digest_of(key)} for key in keys]}
         return self.call(replica, namespace, "lookup", "lookup", body, _read_results, keys=keys)
 
     def get(self, replica, namespace, key):
-        return self.call(replica, namespace, "get", f"entries/{_digest(key)}", None, _read_get, keys=(key,))
+        return self.call(replica, namespace, "get", f"entries/{digest_of(key)}", None, _read_get, keys=(key,))
 
     def write(self, replica, namespace, keys, kind="write"):
         submitted = self.new_results(len(keys))
@@ -57,7 +57,7 @@ class Recorder:
         )
 
     def invalidate(self, replica, namespace, keys):
-        body = {"digests": list(map(_digest, keys))}
+        body = {"digests": list(map(digest_of, keys))}
         return self.call(replica, namespace, "invalidate", "invalidate", body, _read_invalidate, keys=keys)
 
     def bump(self, replica, namespace, version):
@@ -124,7 +124,7 @@ class Recorder:
         except IndexError:
             connection = HTTPConnection("127.0.0.1", replica.port, timeout=_TIMEOUT_SECONDS)
         try:
-            content = body and json.dumps(body, separators=(",", ":")).encode()
+            content = json.dumps(body, separators=(",", ":")).encode() if isinstance(body, dict) else body
             connection.request("POST" if body else "GET", path, content, _authorization(replica))
             response = connection.getresponse()
             return response.status, response.read()
@@ -152,14 +152,14 @@ def _entries(keys, results):
 
 
 @functools.lru_cache(1 << 16)
-def _digest(key):
+def digest_of(key):
     return Key(**key_fields(key)).digest
 
 
 def _read_results(call, status, response_body):
     assert status == 200
     keys = replace(call, version=response_body["version"]).versioned_keys()
-    assert [result["digest"] for result in response_body["results"]] == list(map(_digest, keys))
+    assert [result["digest"] for result in response_body["results"]] == list(map(digest_of, keys))
     seen = (
         None if result["status"] == "miss" else sys.intern(result["result"])
         for result in response_body["results"]
@@ -178,7 +178,7 @@ def _read_write(call, status, response_body):
 def _read_get(call, status, response_body):
     if status == 404:
         return {"seen": (None,)}
-    assert status == 200 and response_body["digest"] == _digest(call.keys[0])
+    assert status == 200 and response_body["digest"] == digest_of(call.keys[0])
     # An agent uploads a result under its digest if XLA has not yet dumped the key.
     assert response_body["hlo"] is None or key_fields(call.keys[0]).items() <= response_body.items()
     return {"seen": (sys.intern(response_body["result"]),)}

@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import Counter
 
+from tests.faults.artifact_checker import count_artifact_reads
 from tests.faults.episode_checker import count_checked_undos
 from tests.faults.history import ANSWERED, EPISODE_PREFIX, JOB_READ, JOB_WRITE
 
@@ -56,6 +57,7 @@ def count_episodes(run):
         "late writes accepted": late.total() - late["outdated"],
         "copies compared": kinds["comparison"],
         "undos checked": count_checked_undos(calls),
+        **count_artifact_reads(run.history),
     }
 
 

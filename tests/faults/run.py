@@ -5,6 +5,7 @@ import time
 from contextlib import closing
 from dataclasses import dataclass
 
+from tests.faults.artifact_checker import count_artifact_reads
 from tests.faults.checker import check
 from tests.faults.episode_checker import count_checked_undos
 from tests.faults.faults import FAULTS, FaultContext
@@ -56,6 +57,9 @@ def run(seed, operations, *, faults=FAULTS, command=COMMAND, concurrent_episodes
             _wait_for_recovery(fleet, recorder)
             if concurrent_episodes:
                 wait_until(lambda: count_checked_undos(list(recorder.history)), "an episode's undo")
+                wait_until(
+                    lambda: all(count_artifact_reads(list(recorder.history)).values()), "reads of artifacts"
+                )
         logs = tuple(log for server in (*fleet.replicas, fleet.spare) if "Traceback" in (log := server.log()))
     names = [fault.__name__ for fault in faults]
     return Run(

@@ -11,6 +11,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
+from tests.faults.artifact_episodes import ArtifactEpisode
 from tests.faults.episodes import Episode, StoppedError
 from tests.faults.history import ANSWERED
 from tests.faults.jobs import run_job
@@ -126,10 +127,10 @@ def traffic(fleet, recorder, seed, concurrent_episodes):
             else:
                 stopping.wait(0.03)
 
-    def run_episodes(number):
+    def run_episodes(number, episode_type):
         with suppress(StoppedError):
             for episode in count():
-                Episode(recorder, fleet.replicas, f"{seed}-{number}-{episode}", stopping).run()
+                episode_type(recorder, fleet.replicas, f"{seed}-{number}-{episode}", stopping).run()
 
     for namespace in NAMESPACES:
         fleet.replicas[0].namespace(namespace).write()
@@ -145,9 +146,10 @@ def traffic(fleet, recorder, seed, concurrent_episodes):
     clients += [(read_many, [replica], 0.05) for replica in fleet.replicas]
     machines = Path(fleet.processes.enter_context(tempfile.TemporaryDirectory(prefix="tunecache-test-")))
     clients.append((partial(job, machines), fleet.replicas, 0))
-    with ThreadPoolExecutor(len(clients) + concurrent_episodes) as pool:
+    episode_types = [Episode if number else ArtifactEpisode for number in range(concurrent_episodes)]
+    with ThreadPoolExecutor(len(clients) + len(episode_types)) as pool:
         running = [pool.submit(client, number, *arguments) for number, arguments in enumerate(clients)]
-        running += [pool.submit(run_episodes, number) for number in range(concurrent_episodes)]
+        running += [pool.submit(run_episodes, *numbered) for numbered in enumerate(episode_types)]
         try:
             yield reduce_traffic
         finally:

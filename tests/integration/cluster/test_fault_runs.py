@@ -6,7 +6,8 @@ from functools import partial
 
 import pytest
 
-from tests.faults import episode_checker, faults, report
+from tests.faults import artifact_checker, episode_checker, faults, report
+from tests.faults.artifact_episodes import ArtifactEpisode
 from tests.faults.checker import NOT_STALE, ONE_WINNER, OUTDATED_JOB, VERSION, check
 from tests.faults.episodes import Episode
 from tests.faults.history import FIRST_VERSION
@@ -64,6 +65,24 @@ def test_planted_bug_is_caught_in_one_episode(bug, rule):
     with Server(command=command, admin_token="secret") as server, closing(Recorder()) as recorder:
         Episode(recorder, [server], "planted").run()
     assert {violation.rule for violation in check(recorder.history)} == {rule}
+
+
+@pytest.mark.parametrize(
+    ("bug", "rules"),
+    [
+        ("artifact_forgets_its_choices", {artifact_checker.STALE_CHOICE}),
+        ("artifact_may_have_a_replaced_choice", {artifact_checker.STALE_CHOICE}),
+        ("late_artifact_survives_a_writers_invalidation", {artifact_checker.RETIRED}),
+        ("download_does_not_check", {artifact_checker.STALE_CHOICE, artifact_checker.RETIRED}),
+        ("any_removal_retires_all_artifacts", {artifact_checker.KEPT}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_planted_bug_is_caught_in_one_episode_with_artifacts(bug, rules):
+    command = (sys.executable, ROOT / "tests/faults/planted.py", bug)
+    with Server(command=command, admin_token="secret") as server, closing(Recorder()) as recorder:
+        ArtifactEpisode(recorder, [server], "planted").run()
+    assert {violation.rule for violation in check(recorder.history)} == rules
 
 
 @pytest.mark.parametrize(
