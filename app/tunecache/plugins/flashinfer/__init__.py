@@ -1,1 +1,1 @@
-"""The plugin for FlashInfer's autotuner."""
+"""The plugin for FlashInfer's autotuner and its JIT modules."""
