@@ -2,12 +2,13 @@
 
 Each step prints one line of JSON:
 
-    compile NAME...    Compile programs: a number for a matmul of that size, or a name from `oracle.py`.
+    compile NAME...    Compile programs: a name from `oracle.py`, or the sizes of matmuls, as in 1 or 1+3.
                        It prints the number of hits and of failed compiles.
     obtain NAME...     Like `compile`, but an executable may be loaded from a cache. It prints which were.
     exec CODE          Run Python, such as a script's assignment to XLA_FLAGS.
     join PORT RANK     Become one of two ranks.
     leave              Shut down JAX's backend and coordination client, and print if each is still held.
+    after CODE; STEP   Run Python, and then take a step.
     files              Print the files that XLA found in its directory in the last compile.
     options            Print the options that the last compile was given.
     forked STEP        Take a step in a forked child.
@@ -56,10 +57,14 @@ def device():
 
 
 def program_named(name):
-    if not name.isdigit():
+    if not name[0].isdigit():
         return oracle.programs()[name]
-    shapes = [((64 * int(name), 256), "bfloat16"), ((256, 2048), "bfloat16")]
-    return (lambda a, b: load_jax().numpy.dot(a, b)), shapes
+    shapes = [shape for size in name.split("+") for shape in ((64 * int(size), 256), (256, 2048))]
+
+    def matmuls(*operands):
+        return list(map(load_jax().numpy.dot, operands[::2], operands[1::2]))
+
+    return matmuls, [(shape, "bfloat16") for shape in shapes]
 
 
 class Loaded(BaseException):
@@ -112,6 +117,10 @@ def take_step(step):
     verb, _, rest = step.strip().partition(" ")
     if verb == "compile":
         return compile_programs(rest.split())
+    if verb == "after":
+        code, _, step = rest.rpartition("; ")
+        exec(code)
+        return take_step(step)
     if verb == "obtain":
         return [obtain(name) for name in rest.split()]
     if verb == "files":

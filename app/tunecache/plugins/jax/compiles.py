@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial, wraps
 from multiprocessing.util import Finalize
 from pathlib import Path
@@ -61,6 +61,9 @@ class _Plan:
     directory: str
     may_write: bool
     dump: str | None = None
+    # XLA writes the module as its autotuner sees it, and the time of each pass, into this folder.
+    module_dump: str | None = None
+    module_name: str = ""
 
 
 @dataclass(slots=True)
@@ -146,12 +149,12 @@ def _compile_with_cache(
         if plan and plan.dump and observation.is_wanted and not _has_own_module_dump(options):
             with suppress(OSError):
                 observation.module_dump = tempfile.mkdtemp(prefix="module-", dir=Path(plan.dump).parent)
+                plan = replace(plan, module_dump=observation.module_dump, module_name=observation.module_name)
     missed = False
     seconds = module_dump = None
     started = time.monotonic()
     try:
-        with _dumping_module(options, observation.module_dump, observation.module_name):
-            executable, observation.plan = _compile_by_plan(compile_module, options, plan)
+        executable, observation.plan = _compile_by_plan(compile_module, options, plan)
         seconds = observation.seconds = time.monotonic() - started
         return executable
     except jax.errors.JaxRuntimeError as error:
@@ -173,31 +176,13 @@ def _compile_with_cache(
 def _dump_module(compile_module: Callable[[], Any], options: Any, plan: _Plan) -> str:
     """Repeat a compile that has failed for a miss, with a dump from which the agent can name its kernels."""
     folder = tempfile.mkdtemp(prefix="missed-", dir=Path(plan.directory).parent)
-    with _dumping_module(options, folder, ""), suppress(jax.errors.JaxRuntimeError):
-        _compile_by_plan(compile_module, options, plan)
+    with suppress(jax.errors.JaxRuntimeError):
+        _compile_by_plan(compile_module, options, replace(plan, module_dump=folder))
     return folder
 
 
 def _has_own_module_dump(options: Any) -> bool:
     return bool(_MODULE_DUMP_FLAG.search(" ".join([*_xla_flags, *dict(options.env_option_overrides)])))
-
-
-@contextmanager
-def _dumping_module(options: Any, folder: str | None, module_name: str) -> Iterator[None]:
-    """Have XLA write the module as its autotuner sees it, and the time of each pass."""
-    users_options = options.env_option_overrides
-    dump_options = {
-        "xla_dump_to": folder,
-        "xla_dump_hlo_pass_re": "autotun",
-        "xla_dump_hlo_module_re": re.sub(r"\W", ".", module_name),
-        "xla_dump_module_metadata": True,
-    }
-    if folder:
-        options.env_option_overrides = [*(dict(users_options) | dump_options).items()]
-    try:
-        yield
-    finally:
-        options.env_option_overrides = users_options
 
 
 def _begin(backend: Any, options: Any) -> _Plan | None:
@@ -283,6 +268,11 @@ def _options_of(plan: _Plan | None, users_options: list[tuple[str, Any]]) -> dic
         values[xla_options.MODE] = xla_options.UPDATE if plan.may_write else xla_options.READ
         if plan.dump:
             values[xla_options.DUMP] = plan.dump
+        if plan.module_dump:
+            values["xla_dump_to",] = plan.module_dump
+            values["xla_dump_hlo_pass_re",] = "autotun"
+            values["xla_dump_hlo_module_re",] = re.sub(r"\W", ".", plan.module_name)
+            values["xla_dump_module_metadata",] = True
     if connection.config().frozen:
         values[xla_options.FAIL_ON_MISS] = True
         values[xla_options.SHARDING] = False

@@ -44,8 +44,10 @@ _GPU_VARIABLES = re.compile(
     r"|MOSAIC_GPU_(?!CUDA_ROOT|\w+_PATH)\w+"
 )
 _GPU_PACKAGES = re.compile(r"jax(lib|_\w+_(pjrt|plugin))-|nvidia_(cuda_nv|nvvm|nvjitlink|cudnn|cublas)")
-_CUDA_FOLDERS = ("/usr/local/cuda", "/opt/cuda")
-_ROCM_FOLDER = "/opt/rocm"
+_TOOLKIT_VARIABLES = ("CUDA_HOME", "CONDA_PREFIX", "ROCM_PATH")
+_TOOLKIT_FOLDERS = ("/usr/local/cuda", "/opt/cuda", "/opt/rocm")
+# The last one holds the release of ROCm.
+_TOOLS = tuple(map(Path, ("bin/ptxas", "bin/nvlink", "nvvm/libdevice/libdevice.10.bc", ".info/version")))
 
 _has_own_passes = threading.Event()
 
@@ -173,33 +175,30 @@ def _builds(pattern: str) -> dict[str, str]:
 
 
 @cache
-def _gpu_tools(preferred: str, search_path: str) -> dict[str, list[str]]:
-    """Identify the tools that XLA could use. Its order of search varies, apart from the preferred folder."""
-    packaged = [
-        str(package.parent / "nvidia" / name)
-        for package in compiles.packages()
-        if package.name.startswith("nvidia_")
-        for name in ("cuda_nvcc", "cu13")
-    ]
-    homes = filter(None, map(os.environ.get, ("CUDA_HOME", "CONDA_PREFIX", "ROCM_PATH")))
-    roots = [Path(root) for root in dict.fromkeys([*packaged, *homes, *_CUDA_FOLDERS, _ROCM_FOLDER])]
-    roots += [Path(folder).parent for folder in search_path.split(os.pathsep) if folder]
-    tools = {}
-    for name in ("bin/ptxas", "bin/nvlink", "nvvm/libdevice/libdevice.10.bc", ".info/version"):
-        candidates = [root / name for root in roots]
-        if name.startswith("bin/"):
-            candidates += [
-                Path(folder, name.removeprefix("bin/")) for folder in search_path.split(os.pathsep)
-            ]
-        if preferred and Path(preferred, name).is_file():
-            candidates = [Path(preferred, name)]
-        found = dict.fromkeys(os.path.realpath(path) for path in candidates if os.access(path, os.R_OK))
-        tools[name] = list(dict.fromkeys(_identify(path, is_program="bin/" in name) for path in found))
+def _gpu_tools(preferred: str, search_path: str) -> list[list[str]]:
+    """Identify the copies of each tool that XLA could use. The preferred folder always comes first."""
+    sites = {package.parent: None for package in compiles.packages()}
+    roots = [site / "nvidia" / name for site in sites for name in ("cuda_nvcc", "cu13")]
+    roots += map(Path, filter(None, (*map(os.environ.get, _TOOLKIT_VARIABLES), *_TOOLKIT_FOLDERS)))
+    on_path = [Path(folder) for folder in search_path.split(os.pathsep)]
+    tools = []
+    for tool in _TOOLS:
+        copies = [root / tool for root in roots]
+        copies += [folder / tool.name if _is_program(tool) else folder.parent / tool for folder in on_path]
+        if preferred and (preferred / tool).exists():
+            copies = [preferred / tool]
+        mode = os.X_OK if _is_program(tool) else os.R_OK
+        found = {path.resolve(): None for path in copies if os.access(path, mode)}
+        tools.append(list({_identify(path, tool): None for path in found}))
     return tools
 
 
-def _identify(path: str, *, is_program: bool) -> str:
+def _is_program(tool: Path) -> bool:
+    return tool.parent.name == "bin"
+
+
+def _identify(path: Path, tool: Path) -> str:
     """A program is asked for its version, which is faster than reading it, and sees through a wrapper."""
-    if is_program:
-        return subprocess.run([path, "--version"], capture_output=True, timeout=10, check=True).stdout.hex()
-    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+    if _is_program(tool):
+        return subprocess.run([path, "--version"], capture_output=True, timeout=10, check=False).stdout.hex()
+    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -54,10 +54,7 @@ def install() -> None:
     @wraps(get_cache)
     def get_marked_cache(backend: Any) -> Any:
         cache, current = get_cache(backend), _current.get()
-        if cache is None or current is None:
-            return cache
-        current.own_cache.cache = cache
-        return current.own_cache
+        return cache if cache is None or current is None else current.view_of(cache)
 
     @wraps(read)
     def read_own_or_shared(name: str, jax_key: str, *arguments: Any) -> Any:
@@ -114,7 +111,7 @@ class _Compile:
         self._key: artifacts.Key | None = None
         self._artifact: artifacts.Artifact | None = None  # The executable was loaded from this.
         self._loaded_choices: list[Any] = []
-        self.own_cache = MarkedCache(self._accepts, self._new_mark)
+        self._keys_in_own_cache: set[str] = set()
         self.observation = compiles.Observation(self._name)
 
     @cached_property
@@ -124,6 +121,9 @@ class _Compile:
     @cached_property
     def _built_from(self) -> dict[str, Any]:
         return self.observation.choices() if self._is_gpu else {"choices": [], "can_share": True}
+
+    def view_of(self, own_cache: Any) -> MarkedCache:
+        return MarkedCache(own_cache, self._accepts, self._new_mark, self._keys_in_own_cache)
 
     def read(self, read_own: Callable[[], Loaded], jax_key: str, *, takes_callbacks: bool) -> Loaded:
         loaded = read_own()
@@ -182,23 +182,21 @@ class _Compile:
             if (executable := self._load(artifact)) is not None:
                 self._artifact = artifact
                 return executable, 0
-            # A client without devices can load nothing, so the artifact is not at fault.
+            # A client that only compiles can load nothing, so it must not replace the artifact.
             self._is_shared = not isinstance(backend, _jax.CompileOnlyPyClient)
         return None, None
 
     def _load(self, artifact: artifacts.Artifact) -> Any:
+        backend, options = self._backend, self._options
         try:
-            choices = self._loaded_choices = json.loads((artifact.folder / _CHOICES).read_bytes())
+            self._loaded_choices = json.loads((artifact.folder / _CHOICES).read_bytes())
+            built_from = {"choices": self._loaded_choices}
             # The server has checked the choices against its own entries, but ranks keep those they agreed on.
-            if (
-                choices
-                and self._ballot
-                and not compiles.choices_hold(self._backend, self._options, {"choices": choices})
-            ):
+            if self._is_gpu and self._ballot and not compiles.choices_hold(backend, options, built_from):
                 return None
             callbacks = [self._callbacks] if self._callbacks else []
             serialized = (artifact.folder / _EXECUTABLE).read_bytes()
-            return self._backend.deserialize_executable(serialized, self._devices, self._options, *callbacks)
+            return backend.deserialize_executable(serialized, self._devices, options, *callbacks)
         except Exception as error:  # The compile that follows replaces the artifact.
             reraise_if_from_signal_handler(error)
             return None

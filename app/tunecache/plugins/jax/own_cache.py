@@ -26,19 +26,19 @@ _SIGNATURE = b"tunecache v1"
 Mark = dict[str, Any]
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class MarkedCache:
     """One compile's view of JAX's cache, which hides the executables whose marks are not accepted."""
 
+    cache: Any
     accepts: Callable[[Mark], bool]
     new_mark: Callable[[], Mark]
-    cache: Any = None
-    found_key: str | None = None
+    found_keys: set[str]
 
     def get(self, key: str) -> bytes | None:
         if (content := self.cache.get(key)) is None:
             return None
-        self.found_key = key
+        self.found_keys.add(key)
         with artifacts.catch_errors():
             if (mark := _read_mark(content)) and self.accepts(mark):
                 return bytes(content)
@@ -47,7 +47,7 @@ class MarkedCache:
     def put(self, key: str, content: bytes) -> None:
         with artifacts.catch_errors():
             content += _frame(self.new_mark())
-        if key == self.found_key:  # It was of no use, and JAX never overwrites a file.
+        if key in self.found_keys:  # It was of no use, and JAX never overwrites a file.
             with suppress(OSError):
                 (self.cache._path / f"{key}{lru_cache._CACHE_SUFFIX}").unlink()
         self.cache.put(key, content)
