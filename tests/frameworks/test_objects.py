@@ -35,7 +35,8 @@ class Builder:
             (installed,) = Path(python).parents[1].glob(f"lib/*/site-packages/{package}")
             (self.machine.packages / package).symlink_to(installed)
         (folder / "tmp").mkdir()
-        shutil.copy(PROGRAMS / "spoiling.py", folder)
+        for helper in ("spoiling.py", "with_triton_remote.py"):
+            shutil.copy(PROGRAMS / helper, folder)
         self.program = shutil.copy(PROGRAMS / f"with_{program}.py", folder)
 
     def run(self, *cases, options=(), **variables):
@@ -88,12 +89,13 @@ def test_fresh_machine_builds_only_the_triton_code_whose_inputs_differ(builder):
     first = builder("first", "triton_objects")
     uncached, built = first.run("plain", "spoil", "unkeyed", NUMBER="1")
     assert built == set(uncached)
+    assert list(first.folder.glob("own/remote/*/scale.cubin"))
     first.destroy()
 
     second = builder("second", "triton_objects")
     outputs, built = second.run("plain", "unkeyed", "changed", NUMBER="2")
-    assert set(outputs) - built == {"kernel", "module"}
-    same = ("kernel", "module", "spoiled kernel", "spoiled module")
+    assert set(outputs) - built == {"kernel", "module", "user's manager"}
+    same = ("kernel", "module", "user's manager", "spoiled kernel", "spoiled module")
     assert [outputs[name] for name in same] == [uncached[name] for name in same]
     assert uncached["kernel"] not in (outputs["other global"], outputs["other attribute"])
     modules = ("own header", "own folder", "other source", "other flag", "other compiler")
@@ -107,7 +109,7 @@ def test_fresh_machine_builds_only_the_triton_code_whose_inputs_differ(builder):
 
 def test_own_triton_code_outlives_a_bump_and_only_a_warm_job_builds_it_again(ns, builder):
     first, second = builder("first", "triton_objects"), builder("second", "triton_objects")
-    own = {"kernel", "module"}
+    own = {"kernel", "module", "user's manager"}
     assert own <= first.run("plain")[1]
     ns.post("bump")
     assert not own & first.run("plain")[1]

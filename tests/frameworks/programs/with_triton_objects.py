@@ -88,6 +88,12 @@ sys.addaudithook(note_command)
 if "plain" in sys.argv:
     case("kernel", kernel, is_fresh=False)
     case("module", module, is_fresh=False)
+    manager = variables(
+        TRITON_CACHE_MANAGER="triton.runtime.cache:RemoteCacheManager",
+        TRITON_REMOTE_CACHE_BACKEND="with_triton_remote:Folder",
+        REMOTE_FOLDER=Path.home() / "own/remote",
+    )
+    case("user's manager", kernel, manager, block=16)
     with spoiled_uploads("spoil" in sys.argv):
         case("spoiled kernel", kernel, block=32)
         case("spoiled module", module, source=MODULE + "// This one is spoiled.")
@@ -105,7 +111,8 @@ if "changed" in sys.argv:
     case("other switch", kernel, mock.patch.dict(vars(triton.knobs.nvidia), disable_ptxas_opt=True))
     case("other library", kernel, extern_libs={"other": str(write("other.bc", "never linked"))})
     script = f'#!/bin/sh\n[ "$1" = --version ] && echo release 12.4 || exec {nvidia.get_ptxas(90).path} "$@"'
-    case("other assembler", kernel, variables(TRITON_PTXAS_PATH=write("ptxas", script)))
+    ptxas = write("ptxas", script)
+    case("other assembler", kernel, variables(TRITON_PTXAS_PATH=ptxas, TRITON_PTXAS_BLACKWELL_PATH=ptxas))
     case("other source", module, source=MODULE.replace("NUMBER 1", "NUMBER 2"))
     case("other flag", module, ccflags=["-DNUMBER=2"])
     case("other compiler", module, variables(CC=write("cc", '#!/bin/sh\nexec gcc -DNUMBER=2 "$@"')))

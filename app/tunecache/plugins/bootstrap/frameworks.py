@@ -33,7 +33,17 @@ FRAMEWORKS = (
     ),
     Framework(plugin="helion", package="helion", modules={"helion": "helion.cache"}),
     Framework(
-        plugin="flashinfer", package="flashinfer", modules={"flashinfer.autotuner": "flashinfer.autotuner"}
+        plugin="flashinfer",
+        package="flashinfer",
+        modules={"flashinfer.autotuner": "flashinfer.autotuner", "flashinfer.jit": "flashinfer.jit"},
+    ),
+    Framework(
+        plugin="vllm",
+        package="vllm",
+        modules={
+            "vllm.compilation.backends": "vllm.plugin",
+            "vllm.model_executor.warmup.kernel_warmup": "vllm.tactics",
+        },
     ),
 )
 PLUGINS = tuple(framework.plugin for framework in FRAMEWORKS)

@@ -5,7 +5,6 @@ Inductor's own name for it will not do. That hashes absolute paths, and the word
 
 import hashlib
 import re
-import shlex
 import sysconfig
 from collections.abc import Sequence
 from functools import cache
@@ -29,7 +28,7 @@ def key_of(builders: Sequence[Any]) -> artifacts.Key | None:
     commands = []
     for builder in builders:
         # Inductor writes a space after -D, and the compiler's name may be a path.
-        _, *arguments = shlex.split(re.sub(r" -D +", " -D", builder.get_command_line()))
+        _, *arguments = re.sub(r" -D +", " -D", builder.get_command_line()).split()
         commands.append([_without_path(argument, targets) for argument in arguments])
         if None in commands[-1]:
             return None
@@ -46,14 +45,14 @@ def _without_path(argument: str, targets: list[str]) -> object:
         headers = c_compiler.hash_headers(source, [c_compiler.python_headers(), _HEADERS])
         return None if headers is None else [source, headers]
     if argument.startswith(("-I", "-L")):
-        folder = Path(argument[2:]).resolve()
-        return next(([argument[:2], name] for name, own in _own_folders().items() if own == folder), None)
+        name = _name_own_folder(argument[2:].strip("'"))
+        return name and [argument[:2], name]
     is_plain = argument == "-o" or _OWN_LIBRARY.fullmatch(argument) or c_compiler.are_plain([argument])
     return argument if is_plain else None
 
 
 @cache
-def _own_folders() -> dict[str, Path]:
+def _name_own_folder(path: str) -> str | None:
     folders = {
         "python headers": c_compiler.python_headers(),
         "python scheme": Path(sysconfig.get_path("include")),
@@ -62,7 +61,7 @@ def _own_folders() -> dict[str, Path]:
         "torch API": _HEADERS / "torch/csrc/api/include",
         "torch libraries": TORCH_FOLDER / "lib",
     }
-    return {name: folder.resolve() for name, folder in folders.items()}
+    return next((name for name, own in folders.items() if own.resolve() == Path(path).resolve()), None)
 
 
 @cache

@@ -1,6 +1,7 @@
 """Shares compiled kernels, behind whichever cache manager the user has chosen."""
 
 import hashlib
+import json
 import sys
 import time
 from collections.abc import Callable
@@ -66,22 +67,23 @@ class _Manager:
 
     def _download(self, key: artifacts.Key, filename: str) -> _Downloaded | None:
         started = time.monotonic()
-        source = self._inputs[0]
+        source, backend, _ = self._inputs
         found = artifacts.find(key)
         # Triton reports an error in the kernel when it compiles it. An unreadable artifact is replaced.
         with suppress(Exception):
             variant = kernel_keys.variant_of(kernel_keys.make_first_ir(*self._inputs)) if found else None
-            for artifact in found:
-                group = _Downloaded({path.name: str(path) for path in sorted(artifact.folder.iterdir())})
-                if artifact.variant == variant and filename in group:
-                    kernel = compiler.CompiledKernel(source, group, self._hash)
+            for artifact in (artifact for artifact in found if artifact.variant == variant):
+                metadata = artifact.folder / filename
+                binary = metadata.with_suffix(f".{backend.binary_ext}").read_bytes()
+                if json.loads(metadata.read_bytes())["hash"] == self._hash and binary.startswith(b"\x7fELF"):
+                    group = _Downloaded({path.name: str(path) for path in sorted(artifact.folder.iterdir())})
                     if _is_inductors(source):
-                        group.other_hash = self._leave_for_inductor(kernel, artifact)
+                        group.other_hash = self._leave_for_inductor(binary, artifact)
                     artifacts.count_reuse(artifact, time.monotonic() - started)
                     return group
         return None
 
-    def _leave_for_inductor(self, kernel: Any, artifact: artifacts.Artifact) -> str:
+    def _leave_for_inductor(self, binary: bytes, artifact: artifacts.Artifact) -> str:
         """Write the binary where Inductor's fast launcher expects it, and return the hash that leads there.
 
         That is in Triton's own folder. The hash is this artifact's alone, so no job that has not been given
@@ -90,7 +92,7 @@ class _Manager:
         other_hash = hashlib.sha256(f"{self._hash} {artifact.id}".encode()).hexdigest()
         source, backend, _ = self._inputs
         folder = cache.FileCacheManager(cache._base32(other_hash))
-        folder.put(kernel.kernel, f"{source.name}.{backend.binary_ext}")
+        folder.put(binary, f"{source.name}.{backend.binary_ext}")
         return other_hash
 
 
