@@ -12,6 +12,7 @@ import subprocess
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 _TIMEOUT_SECONDS = 120
@@ -49,11 +50,16 @@ def digest(names: Iterable[str], folders: Sequence[str]) -> str:
             for entry in Path(folder).iterdir():
                 folders_with[entry.name].append(folder)
     contents = {}
+    hash_once = cache(_hash_if_present)  # A file has several names if one folder is inside another.
     for name in names:
-        paths = (Path(folder, name) for folder in folders_with[name.partition("/")[0]])
-        contents[name] = list(dict.fromkeys(hash_file(path) for path in paths if path.is_file()))
+        hashes = (hash_once(f"{folder}/{name}") for folder in folders_with[name.partition("/")[0]])
+        contents[name] = list(dict.fromkeys(filter(None, hashes)))
     return hashlib.sha256(json.dumps(contents).encode()).hexdigest()
 
 
-def hash_file(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+def _hash_if_present(path: str) -> str | None:
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - A `Path` for each header takes too long.
+            return hashlib.sha256(file.read()).hexdigest()
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        return None

@@ -1,5 +1,6 @@
 """Builds the key of a JIT module from the commands that build it. FlashInfer itself goes only by its name."""
 
+import hashlib
 import os
 import re
 import shlex
@@ -14,7 +15,7 @@ from flashinfer import version
 
 from ..common import artifacts, c_compiler
 from ..common.connection import PluginError
-from . import headers, nvcc
+from . import nvcc
 
 _LAUNCHERS = ("ccache", "sccache")
 _OUTPUT_OPTIONS = ("-o", "-MF", "--output-obj")
@@ -47,6 +48,10 @@ def recipe_of(name: str, sources: Sequence[Path], commands: Sequence[str]) -> Re
     key = artifacts.key("flashinfer-module", name=name, device=" ".join(targets) or "cpu", parts=parts)
     added = [folder for name in _INCLUDE_VARIABLES for folder in os.environ.get(name, "").split(os.pathsep)]
     folders = [*(str(source.resolve().parent) for source in sources), *reader.folders, *filter(None, added)]
+    if relative := [folder for folder in folders if not folder.startswith("/")]:
+        raise PluginError(
+            f"the include folder {relative[0]} of FlashInfer's modules is not an absolute path."
+        )
     return Recipe(key, list(dict.fromkeys(folders)), reader.cpp_commands)
 
 
@@ -95,7 +100,7 @@ class _Reader:
     def _describe_file(self, path: str) -> object:
         if path in self._outputs:
             return self._outputs.index(path)
-        return [Path(path).name, headers.hash_file(Path(path))]
+        return [Path(path).name, hashlib.sha256(Path(path).read_bytes()).hexdigest()]
 
     def _describe_compiler(self, program: str) -> object:
         compiler = c_compiler.describe(program, "c++")
