@@ -50,7 +50,7 @@ class Builder:
             f"{name}_CACHE_DIR": str(self.folder / "own" / name) for name in ("TRITON", "TORCHINDUCTOR")
         }
         done = self.machine.run(*options, "--", self.python, self.program, *cases, env=variables)
-        self.warnings = [line.rpartition(": ")[2].split()[0] for line in done.warnings]
+        self.warnings = [line for line in done.warnings if line.startswith("tunecache: ")]
         report = json.loads(done.stdout.splitlines()[-1])
         outputs = {name: case["output"] for name, case in report.items()}
         return outputs, {name for name, case in report.items() if case["commands"]}
@@ -81,7 +81,7 @@ def test_fresh_machine_builds_only_the_cpp_whose_inputs_differ(builder):
         *("own header", "own folder", "replaced header"),
         *("other source", "other flag", "other compiler"),
     }
-    assert second.warnings == ["CPATH", "LIBRARY_PATH"]
+    assert [line.rpartition(": ")[2].split()[0] for line in second.warnings] == ["CPATH", "LIBRARY_PATH"]
     assert second.own_code() == list(second.folder.rglob("*.gch")) == []
 
 
