@@ -55,25 +55,27 @@ def out_of_reach(folder):
 
 def test_graphs_are_shared_between_like_machines_until_they_are_retired(ns, tmp_path, frameworks_python):
     first, second = (CpuMachine(ns, tmp_path / name, frameworks_python) for name in ("first", "second"))
-    steps = (*SHARED, *DAMAGED, "large", "custom", "collective")
+    steps = (*SHARED, *DAMAGED, "large", "custom", "ranked", "collective")
     compiled = first.run(*steps, DAMAGE="1")
     assert compiled == dict.fromkeys(steps, BOTH) | {
-        **dict.fromkeys(("train", "bundled", "custom"), TRAINING),
+        **dict.fromkeys(("train", "bundled", "custom", "ranked"), TRAINING),
         **dict.fromkeys(("tuned", "tuned-bundled"), TUNED),
     }
     assert first.result.warnings == []
     uncached = first.outputs
 
     with out_of_reach(first.folder):
-        ran = second.run(*steps, *DIFFERENCES, "float16", GRADIENT="3")
+        ran = second.run(*steps, *DIFFERENCES, "float16", GRADIENT="3", NUMBER_OF_RANK="1")
     assert ran == dict.fromkeys((*SHARED, "large"), "") | {
-        **dict.fromkeys((*DIFFERENCES, "collective", "unloadable"), BOTH),
-        "cut-off": BOTH,
+        **dict.fromkeys((*DIFFERENCES, *DAMAGED, "collective"), BOTH),
+        "ranked": TRAINING,
         "custom": "autograd inductor",  # Its forward graph is the same.
         "float16": "autograd",  # AOTAutograd turns autocast off for Inductor.
     }
-    assert {step: second.outputs[step] for step in steps} == uncached | {"custom": [3, 3]}
-    assert not list((second.folder / "tmp").glob("torchinductor_second/**/*.so"))
+    assert {step: second.outputs[step] for step in steps} == uncached | {"custom": [3, 3], "ranked": [3, 3]}
+    # Only a graph that the machine has compiled itself is in PyTorch's own cache.
+    own_graphs = list(second.folder.glob("tmp/torchinductor_second/fxgraph/*/*/*"))
+    assert len(own_graphs) == " ".join(ran.values()).count("inductor")
 
     # The second machine has both graphs as downloads, and the first has them in PyTorch's own cache.
     (entry,) = (entry for entry in ns.get("entries")["entries"] if "64" in entry["hlo"].partition(")")[0])

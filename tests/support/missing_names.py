@@ -26,6 +26,10 @@ def private_names_used(plugin):
 def assert_one_warning_and_no_change(plugin, report):
     assert (report["whole"]["warnings"], bool(report["whole"]["changed"])) == ([], True)
     for name, outcome in report["lacking"].items():
+        if name in report["only_for_artifacts"]:  # Tuning results are still shared.
+            assert (len(outcome["warnings"]), bool(outcome["changed"])) == (1, True), name
+            assert "compiled code is not shared" in outcome["warnings"][0], name
+            continue
         assert (len(outcome["warnings"]), outcome["changed"]) == (1, []), name
         assert f"the {plugin} plugin is off" in outcome["warnings"][0]
     assert private_names_used(plugin) <= {name.rpartition(".")[2] for name in report["lacking"]}

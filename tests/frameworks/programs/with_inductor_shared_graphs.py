@@ -16,10 +16,18 @@ import torch
 import torch._inductor.lowering
 from torch._functorch import aot_autograd
 from torch._functorch import config as functorch_config
-from torch._inductor import CompiledArtifact, compile_fx, config, select_algorithm, standalone_compile
+from torch._inductor import (
+    CompiledArtifact,
+    compile_fx,
+    config,
+    config_comms,
+    select_algorithm,
+    standalone_compile,
+)
 from torch._inductor.fx_passes import joint_graph
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
 ran = []
 
@@ -126,13 +134,10 @@ def other_compiler():
 
 @contextmanager
 def rank(number, **settings):
-    with (
-        patch.multiple(torch.distributed, is_initialized=lambda: True, get_world_size=lambda *_: 2),
-        patch.multiple(torch.distributed, get_rank=lambda *_: number),
-        patch("torch._inductor.codecache.add_ephemeral_timeout_increase_for_distributed", lambda _: 0),
-        functorch_config.patch(settings),
-    ):
+    torch.distributed.init_process_group("fake", rank=number, world_size=2, store=FakeStore())
+    with config_comms.patch(settings):
         yield
+    torch.distributed.destroy_process_group()
 
 
 def within(context, step=infer):
@@ -156,9 +161,12 @@ STEPS = {
     ),
     "cut-off": lambda: within(damaging(lambda content: content[:100]), partial(infer, 5)),
     "unloadable": lambda: within(
-        damaging(lambda content: content.replace(b"import math", b"import moth")), partial(save_and_load, 6)
+        damaging(lambda content: content.replace(b"import torch", b"import tarch")), partial(save_and_load, 6)
     ),
-    "collective": lambda: within(rank(0, _sync_decision_cross_ranks=True), partial(infer, 7)),
+    "collective": lambda: within(
+        rank(0, runtime_estimations_align_across_all_distributed_ranks=True), partial(infer, 7)
+    ),
+    "ranked": lambda: within(rank(int(os.environ.get("NUMBER_OF_RANK", "0"))), custom_gradient),
     # Each of these compiles the graph of `plain` with one difference.
     "capability": lambda: within(patch.dict(os.environ, ATEN_CPU_CAPABILITY="default")),
     "threads": lambda: within(threads(2)),

@@ -1,7 +1,8 @@
 """Turns a plugin on once for each name that it uses, each time in a fork whose framework lacks that name.
 
 The argument is the plugin. The names are those in its tables of needs, and those that it imports. The report
-says, for each name, how many warnings there were and what the plugin has changed.
+says, for each name, how many warnings there were and what the plugin has changed. It also lists the names
+that only compiled code needs, which are those of the modules whose table is `ARTIFACT_NEEDS`.
 """
 
 import ast
@@ -23,15 +24,18 @@ from tunecache.plugins.bootstrap.frameworks import FRAMEWORKS  # noqa: E402
 (framework,) = (framework for framework in FRAMEWORKS if framework.plugin == plugin)
 for module in framework.modules:
     import_module(module)
-names = set()
+names, required = set(), set()
 for path in Path(import_module(f"tunecache.plugins.{plugin}").__file__).parent.glob("[!_]*.py"):
-    table = getattr(import_module(f"tunecache.plugins.{plugin}.{path.stem}"), "NEEDS", {})
-    names |= {(owner, need.partition("(")[0]) for owner, needs in table.items() for need in needs}
+    part = import_module(f"tunecache.plugins.{plugin}.{path.stem}")
+    table = getattr(part, "ARTIFACT_NEEDS", None) or getattr(part, "NEEDS", {})
+    used = {(owner, need.partition("(")[0]) for owner, needs in table.items() for need in needs}
     for node in ast.parse(path.read_text()).body:
         if isinstance(node, ast.ImportFrom) and node.module and node.module.startswith(framework.package):
             owner = import_module(node.module)
             # Python imports a submodule again if its package has lost it.
-            names |= {(owner, a.name) for a in node.names if not inspect.ismodule(getattr(owner, a.name))}
+            used |= {(owner, a.name) for a in node.names if not inspect.ismodule(getattr(owner, a.name))}
+    names |= used
+    required |= set() if hasattr(part, "ARTIFACT_NEEDS") else used
 owners = {owner for owner, _ in names}
 owners |= {value for owner, name in names if inspect.isclass(value := getattr(owner, name, None))}
 # Each fork imports the plugin afresh.
@@ -100,4 +104,5 @@ def in_fork(*missing):
 
 
 report = {f"{owner.__name__}.{name}": in_fork(owner, name) for owner, name in names}
-print(json.dumps({"whole": in_fork(), "lacking": report}))
+optional = [f"{owner.__name__}.{name}" for owner, name in names - required]
+print(json.dumps({"whole": in_fork(), "lacking": report, "only_for_artifacts": optional}))

@@ -17,6 +17,7 @@ from . import choices as inductor_choices
 from . import cpp_toolchain, graphs
 
 ARTIFACT_NEEDS: compat.Needs = {
+    OpOverload: ["self._schema"],
     DeviceProperties: ["create"],
     torch_triton: ["triton_backend", "triton_hash_with_backend"],
 }

@@ -38,6 +38,7 @@ _TIMED_SETTINGS = (
 )
 # With any of these attributes of `torch`, a compile waits for the same compile on the other ranks.
 _COLLECTIVE_SETTINGS = (
+    "_functorch.config._sync_cache_decision_cross_ranks",
     "_functorch.config._sync_decision_cross_ranks",
     "_inductor.config.distributed_max_autotune_gemm",
     "_inductor.config.aten_distributed_optimizations.enable_overlap_scheduling",
@@ -56,9 +57,9 @@ NEEDS: compat.Needs = {
 
 @dataclass(slots=True)
 class _Load:
-    """A running lookup in one of the caches. A candidate is known by its pickled content."""
+    """A running lookup in one of the caches. A candidate is a graph or an entry, and its pickled content."""
 
-    taken: bytes | None = None
+    taken: tuple[Any, bytes] | None = None
     failed: list[bytes] = field(default_factory=list)
 
 
@@ -73,7 +74,9 @@ def install() -> None:
     for cache in (FxGraphCache, AOTAutogradCache):
         cache.iterate_over_candidates = staticmethod(_hiding_outdated(cache.iterate_over_candidates))
     FxGraphCache.load_with_key = staticmethod(_skipping_failures(FxGraphCache.load_with_key))
-    FxGraphCache.cache_hit_post_compile = staticmethod(_counting_choices(FxGraphCache.cache_hit_post_compile))
+    FxGraphCache.cache_hit_post_compile = staticmethod(
+        _checking_saved_graph(FxGraphCache.cache_hit_post_compile)
+    )
     AOTAutogradCache.try_load = staticmethod(_compiling()(_skipping_failures(AOTAutogradCache.try_load)))
     AOTAutogradCache.make_entry = staticmethod(_marking_entry(AOTAutogradCache.make_entry))
 
@@ -169,8 +172,8 @@ def _hiding_outdated(candidates: Function) -> Function:
             cached, content = candidate[:2]
             if content in load.failed:
                 continue
-            if _has_current_stamp(cached) and _has_current_choices(cached):
-                load.taken = content
+            if _has_current_stamp(cached) and has_current_choices(cached):
+                load.taken = cached, content
                 yield candidate
                 load.taken = None  # PyTorch asks for the next one only if the guards of this one fail.
             elif not _can_compile.get():
@@ -187,22 +190,26 @@ def _skipping_failures(look_up: Function) -> Function:
     def run(*arguments: Any, **options: Any) -> Any:
         if not _can_compile.get():
             return look_up(*arguments, **options)
+        is_final = compiles_with_other_ranks()  # The ranks may vote in each lookup.
         token = _load.set(load := _Load())
         try:
             while True:
                 try:
                     outcome = look_up(*arguments, **options)
-                    if load.taken is None or is_hit(outcome):
+                    if load.taken and is_hit(outcome):
+                        _count_choices(load.taken[0])
+                        return outcome
+                    if load.taken is None or is_final:
                         return outcome
                 except Exception as error:
                     reraise_if_from_signal_handler(error)
-                    if load.taken is None:
+                    if load.taken is None or is_final:
                         raise
+                (_, content), load.taken = load.taken, None
+                load.failed.append(content)
                 # `CompiledArtifact.save` would write it to its file, and fails if it has seen two entries.
                 for records in CacheArtifactManager._new_cache_artifacts.values():
-                    records[:] = [record for record in records if record.content != load.taken]
-                load.failed.append(load.taken)
-                load.taken = None
+                    records[:] = [record for record in records if record.content != content]
         finally:
             _load.reset(token)
 
@@ -217,7 +224,7 @@ def _has_current_stamp(cached: Any) -> bool:
     return True
 
 
-def _has_current_choices(cached: Any) -> bool:
+def has_current_choices(cached: Any) -> bool:
     """Return whether the choices in a graph or an entry still hold. In an outage, all of them do."""
     with reports.catch_errors():
         if inductor_choices.is_enabled():
@@ -250,13 +257,18 @@ def stored_choices(cached: Any) -> list[tuple[Key, str]]:
     ]
 
 
-def _counting_choices(finish_loading: Function) -> Function:
+def _count_choices(cached: Any) -> None:
+    with reports.catch_errors():
+        for key, _ in stored_choices(cached):
+            results.count_hit(key)
+
+
+def _checking_saved_graph(finish_loading: Function) -> Function:
     @wraps(finish_loading)
     def run(graph: Any, *arguments: Any, **options: Any) -> Any:
-        with reports.catch_errors():
-            for key, _ in stored_choices(graph):
-                results.count_hit(key)
-            if not _can_compile.get() and not _has_current_choices(graph):
+        if not _can_compile.get():
+            _count_choices(graph)
+            if not has_current_choices(graph):
                 reports.warn(
                     "a saved graph has choices built in that the cache does not hold. "
                     "To use the current ones, compile and save it again."

@@ -49,15 +49,10 @@ ARTIFACT_NEEDS: compat.Needs = {
 
 _GRAPH, _ENTRY = "inductor-graph", "aotautograd-entry"
 _FILE = "pickle"
+# This has the fields of a key, the types of device that it describes, and whether to share under it. It is a
+# plain tuple, since the forward graph carries it until the entry is saved, and may be pickled with it.
+_Target = tuple[tuple[str, ...], set[str], bool]
 _COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
-
-
-@dataclass(frozen=True, slots=True)
-class _Miss:
-    """A lookup that may end in a compile. An entry is saved much later, after its first backward pass."""
-
-    key: artifacts.Key
-    program: graph_keys.Program
 
 
 @dataclass
@@ -67,6 +62,7 @@ class _Compile:
     kind: str
     module: Any
     inputs: Sequence[Any]
+    key: artifacts.Key | None = None  # This stays None if the compile is left alone.
     # An entry names its graphs by PyTorch's keys. This has the key that each of them is shared under.
     named_graphs: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # This has the artifact of each kind that PyTorch is trying, with the seconds that it took to read.
@@ -76,14 +72,20 @@ class _Compile:
     def program(self) -> graph_keys.Program:
         return graph_keys.read(self.module, self.inputs)
 
+    def target(self) -> _Target | None:
+        if self.key is None:
+            return None
+        is_shared = not (self.kind == _ENTRY and self.program.has_custom_code)
+        return tuple(self.key), {device.type for device in self.program.devices}, is_shared
+
 
 class _Thread(threading.local):
-    tracing_since: float | None = None  # AOTAutograd has been at work since this time of `graph_clock`.
+    # While AOTAutograd traces after a miss, this has its start by `graph_clock`, and the entry's target.
+    tracing: tuple[float, _Target | None] | None = None
 
 
 _compile = ContextVar[_Compile | None]("compile", default=None)
 _this_thread = _Thread()
-_misses: dict[str, _Miss] = {}  # The keys are PyTorch's.
 _built: set[tuple[str, str | None]] = set()  # These are PyTorch's keys, each with the guards.
 _reused: set[str] = set()
 
@@ -121,12 +123,13 @@ def _running(compile_: _Compile) -> Iterator[_Compile]:
 def _watching_graph(load_or_compile: Function) -> Function:
     @wraps(load_or_compile)
     def run(gm: Any, example_inputs: Sequence[Any], *arguments: Any, **options: Any) -> Any:
-        since, _this_thread.tracing_since = _this_thread.tracing_since, None
-        tracing_seconds = 0.0 if since is None else graph_clock.now() - since
+        now = graph_clock.now()
+        since, entry_target = _this_thread.tracing or (now, None)
+        _this_thread.tracing = None
         with _running(_Compile(_GRAPH, gm, example_inputs)), graph_clock.left_out():
             graph = load_or_compile(gm, example_inputs, *arguments, **options)
         if isinstance(graph, CompiledFxGraph):
-            graph.tunecache_tracing_seconds = tracing_seconds
+            graph.tunecache_tracing = now - since, entry_target
         return graph
 
     return run
@@ -135,10 +138,10 @@ def _watching_graph(load_or_compile: Function) -> Function:
 def _watching_entry(try_load: Function) -> Function:
     @wraps(try_load)
     def run(mod: Any, args: Sequence[Any], *arguments: Any, **options: Any) -> Any:
-        with _running(_Compile(_ENTRY, mod, args)):
+        with _running(_Compile(_ENTRY, mod, args)) as compile_:
             outcome = try_load(mod, args, *arguments, **options)
             _count_reuse(_ENTRY, outcome)
-        _this_thread.tracing_since = None if graphs.is_hit(outcome) else graph_clock.now()
+        _this_thread.tracing = None if graphs.is_hit(outcome) else (graph_clock.now(), compile_.target())
         return outcome
 
     return run
@@ -172,16 +175,15 @@ def _adding_shared(own_candidates: Function, kind: str) -> Function:
         compile_.offers.pop(kind, None)
         status = artifacts.status()
         full_key = _key(compile_, kind, key) if local and (status.loads or status.publishes) else None
-        is_shared = full_key and not (kind == _ENTRY and compile_.program.has_custom_code)
         for candidate in own:
             cached = candidate[0]
             # PyTorch's own cache would serve code that was built for another instruction set, for example.
             is_foreign = full_key and getattr(cached, "tunecache_key", full_key)[1] != full_key.key
-            is_skipped = is_shared and status.skips_own_cache and (key, cached.guards_expr) not in _built
+            is_skipped = full_key and status.skips_own_cache and (key, cached.guards_expr) not in _built
             if not (is_foreign or is_skipped):
                 _note_named_graphs(compile_, cached)
                 yield candidate
-        if full_key and is_shared and status.loads:
+        if full_key and status.loads and not (kind == _ENTRY and compile_.program.has_custom_code):
             yield from _shared_candidates(compile_, full_key)
 
     return run
@@ -189,11 +191,11 @@ def _adding_shared(own_candidates: Function, kind: str) -> Function:
 
 def _key(compile_: _Compile, kind: str, own_key: str) -> artifacts.Key | None:
     """Return the key to load and share under, or None if this compile is left alone."""
-    _misses.pop(own_key, None)
     with artifacts.catch_errors():
         if (
             not inductor_choices.is_enabled()
             or graphs.compiles_with_other_ranks()
+            or not own_key.isalnum()  # With `bypass_autograd_cache_key`, it may be a random number.
             # Dynamo would copy the entry into a cache of its own, where nothing checks it.
             or getattr(dynamo_config, "caching_precompile", False)
         ):
@@ -201,9 +203,8 @@ def _key(compile_: _Compile, kind: str, own_key: str) -> artifacts.Key | None:
         if kind != compile_.kind:
             fields = compile_.named_graphs.get(own_key)
             return artifacts.Key(*fields) if fields else None
-        if key := graph_keys.key(kind, own_key, compile_.program):
-            _misses[own_key] = _Miss(key, compile_.program)
-        return key
+        compile_.key = graph_keys.key(kind, own_key, compile_.program)
+        return compile_.key
     return None
 
 
@@ -219,7 +220,7 @@ def _shared_candidates(compile_: _Compile, key: artifacts.Key) -> Iterator[Any]:
         with artifacts.catch_errors():
             content = (artifact.folder / _FILE).read_bytes()
             cached = pickle.loads(content)  # Only a token that may publish can store it.
-            for graph in _graphs_in(cached):
+            for graph in graphs_in(cached):
                 # A later compile trusts a file that has the name which its own source would get.
                 graph.cache_key = codecache.get_hash(graph.source_code.strip())
             _note_named_graphs(compile_, cached)
@@ -230,7 +231,7 @@ def _shared_candidates(compile_: _Compile, key: artifacts.Key) -> Iterator[Any]:
             compile_.offers.pop(key.kind, None)
 
 
-def _graphs_in(cached: Any) -> list[Any]:
+def graphs_in(cached: Any) -> list[Any]:
     """Return a graph itself, or those that an entry holds under `bundled_autograd_cache`."""
     if isinstance(cached, CompiledFxGraph):
         return [cached]
@@ -271,15 +272,14 @@ def _describing_entry(make_entry: Function) -> Function:
         entry = make_entry(compiled_fw_func, compiled_bw_func, *arguments, **options)
         with artifacts.catch_errors():
             parts = [graph for graph in (compiled_fw_func, compiled_bw_func) if graph is not None]
-            held = _graphs_in(entry)
+            held = graphs_in(entry)
             entry.tunecache_named_graphs = {
                 graph.tunecache_own_key: graph.tunecache_key
                 for graph in parts
                 if hasattr(graph, "tunecache_key")
             }
-            entry.tunecache_seconds = getattr(compiled_fw_func, "tunecache_tracing_seconds", 0.0) + sum(
-                getattr(graph, "tunecache_seconds", 0.0) for graph in held
-            )
+            seconds, entry.tunecache_target = getattr(compiled_fw_func, "tunecache_tracing", (0.0, None))
+            entry.tunecache_seconds = seconds + sum(getattr(graph, "tunecache_seconds", 0) for graph in held)
             entry.tunecache_is_portable = all(
                 getattr(graph, "tunecache_is_portable", False) for graph in parts
             )
@@ -291,7 +291,8 @@ def _describing_entry(make_entry: Function) -> Function:
 def _sharing_graph(save: Function) -> Function:
     @wraps(save)
     def run(key: str, compiled_graph: Any, *arguments: Any, **options: Any) -> None:
-        with _sharing(key, compiled_graph):
+        compile_ = _compile.get()
+        with _sharing(key, compiled_graph, compile_.target() if compile_ else None):
             save(key, compiled_graph, *arguments, **options)
 
     return run
@@ -300,53 +301,55 @@ def _sharing_graph(save: Function) -> Function:
 def _sharing_entry(save: Function) -> Function:
     @wraps(save)
     def run(key: str, entry: Any, *arguments: Any, **options: Any) -> None:
-        with _sharing(key, entry):
+        with _sharing(key, entry, getattr(entry, "tunecache_target", None)):
             save(key, entry, *arguments, **options)
 
     return run
 
 
 @contextmanager
-def _sharing(own_key: str, built: Any) -> Iterator[None]:
+def _sharing(own_key: str, built: Any, target: _Target | None) -> Iterator[None]:
     """Share a graph or an entry once the block has saved it in PyTorch's own cache."""
-    if miss := _misses.get(own_key):
-        built.tunecache_own_key, built.tunecache_key = own_key, tuple(miss.key)
+    key, device_types, is_shared = target or (None, set(), False)
+    if key:
+        built.tunecache_own_key, built.tunecache_key = own_key, key
     yield
     with artifacts.catch_errors():
+        _built.add((own_key, built.guards_expr))
         if not (hasattr(built, "tunecache_choices") and getattr(built, "tunecache_is_portable", False)):
             return
         seconds = built.tunecache_seconds
         if not artifacts.status().publishes:
             artifacts.share(artifacts.Key("", "", "", ""), {}, seconds=seconds)  # This only counts it.
-        elif miss:
-            _built.add((own_key, built.guards_expr))
+        elif key and is_shared and _is_described(built, device_types):
             choices = graphs.stored_choices(built)
-            if len(choices) == len(built.tunecache_choices) and _is_described(built, miss):
+            if len(choices) == len(built.tunecache_choices):
                 variant = settings_text.digest({"guards": built.guards_expr})
                 files = {_FILE: _pickled(built)}
-                artifacts.share(miss.key, files, seconds=seconds, variant=variant, choices=choices)
+                artifacts.share(artifacts.Key(*key), files, seconds=seconds, variant=variant, choices=choices)
 
 
-def _is_described(built: Any, miss: _Miss) -> bool:
+def _is_described(built: Any, device_types: set[str]) -> bool:
     """Return whether the key covers all that the graph or entry depends on."""
-    held, device_types = _graphs_in(built), {device.type for device in miss.program.devices}
-    if miss.key.kind == _ENTRY:
-        count = 1 if built.compiled_bw is None else 2
-        if miss.program.has_custom_code or len(held or built.tunecache_named_graphs) != count:
-            return False
-    # A decomposition can add work on a device that the program did not mention.
-    return all(
+    held = graphs_in(built)
+    if not held:  # Each of the entry's graphs must have a key of its own.
+        return len(built.tunecache_named_graphs) == (1 if built.compiled_bw is None else 2)
+    return all(runs_only_on(graph, device_types) for graph in held)
+
+
+def runs_only_on(graph: Any, device_types: set[str]) -> bool:
+    """A decomposition can add work on a device that the program did not mention."""
+    return (
         isinstance(graph, CompiledFxGraph)
         and set(graph.device_types) - {"cpu", "meta"} <= device_types
         and ("cpu" in device_types or "async_compile.cpp" not in graph.source_code)
-        for graph in held
     )
 
 
 def _pickled(built: Any) -> bytes:
     if isinstance(built, CompiledFxGraph):
         built = _without_binaries(built)
-    elif _graphs_in(built):
+    elif graphs_in(built):
         built = copy(built)
         built.compiled_fw, built.compiled_bw = copy(built.compiled_fw), copy(built.compiled_bw)
         for part in filter(None, (built.compiled_fw, built.compiled_bw)):
