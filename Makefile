@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2
 
-.PHONY: install serve test test-cluster test-unit test-xla test-frameworks test-releases test-sharing test-packaging test-gpu gpu-wheels bench bench-gpu faults lint schemas constraints
+.PHONY: install serve test test-cluster test-unit test-xla test-frameworks test-inference test-releases test-sharing test-packaging test-gpu gpu-wheels bench bench-gpu faults lint schemas constraints
 
 install: .venv/.installed
 
@@ -31,6 +31,10 @@ test-frameworks: .venv/.installed-dev
 	PYTHON=$(PYTHON) scripts/frameworks-env
 	scripts/onednn-env
 	JAX_PLATFORMS=cpu $(PYTEST) -m frameworks $(ARGS)
+
+test-inference: .venv/.installed-dev
+	PYTHON=$(PYTHON) scripts/inference-env
+	JAX_PLATFORMS=cpu $(PYTEST) --dist worksteal -m inference $(ARGS)
 
 # The sets are those of scripts/frameworks-env. uv compiles no bytecode, so Python must be free to write it.
 SETS = vllm sglang h100 newest

@@ -90,8 +90,18 @@ jobs:
       - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
-      # scripts/onednn-env installs oneDNN with micromamba.
-      - uses: mamba-org/setup-micromamba@v3
-        with:
-          init-shell: none
+      # This also installs micromamba, with which scripts/onednn-env installs oneDNN.
+      - uses: ./.github/actions/cuda-tools
       - run: make test-frameworks
+
+  inference:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    env:
+      PIP_NO_CACHE_DIR: "1"
+    steps:
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.11"
+      - run: make test-inference

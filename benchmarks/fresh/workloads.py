@@ -113,6 +113,17 @@ def jax(setting: Setting) -> Iterator[Result]:
     yield from trial.common_results()
 
 
+def vllm(setting: Setting) -> Iterator[Result]:
+    trial = Trial(setting, "A toy model in vLLM", "with_vllm.py")
+    trial.warm_up("import vllm.compilation.backends, vllm.compilation.decorators")
+    trial.run_cold()
+    trial.run_warm({RESTART: partial(trial.run, machine=trial.plain, hits=True)})
+    yield trial.compare_processes(FRESH, RESTART, 1.2)
+    yield trial.compare_compiles(RESTART, None)
+    yield trial.compare_compiles(NO_CACHE, None)
+    yield from trial.common_results()
+
+
 def _run_copy(trial: Trial, name: str, arguments: Sequence[str] = ()) -> Run:
     """Run on an empty machine that has a copy of Inductor's directory, at the path where it was made."""
     with trial.new_machine(trial.plain.path) as machine:
@@ -144,5 +155,6 @@ WORKLOADS = {
     "distilbert": distilbert,
     "triton": triton,
     "jax": jax,
+    "vllm": vllm,
     "flashinfer": flashinfer.measure,
 }

@@ -17,6 +17,7 @@ PACKAGES = {
     "inductor": "torch",
     "helion": "helion",
     "flashinfer": "flashinfer-python",
+    "vllm": "vllm",
 }
 _TIMED_OUT = (124, 137)
 

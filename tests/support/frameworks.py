@@ -10,3 +10,9 @@ def frameworks_python():
     if python := os.environ.get("TEST_FRAMEWORKS_PYTHON"):
         return python
     return subprocess.check_output([ROOT / "scripts/frameworks-env"], text=True).strip()
+
+
+def inference_python():
+    if python := os.environ.get("TEST_INFERENCE_PYTHON"):
+        return python
+    return subprocess.check_output([ROOT / "scripts/inference-env"], text=True).strip()

@@ -14,6 +14,8 @@ from types import ModuleType
 from ..protocol import variables
 from .frameworks import FRAMEWORKS, PLUGINS, PLUGINS_VARIABLE, Framework, PluginSelection
 
+installed: set[str] = set()  # These are the modules of the plugins whose `install` has succeeded.
+
 
 def watch() -> None:
     # In a virtual environment, Python reads each .pth file twice.
@@ -104,6 +106,7 @@ class _ImportHook:
                 interruptions.reraise_if_from_signal_handler(error)
             _report_failure(framework, f"this release lacks a hook that it needs ({error!r})")
         else:
+            installed.add(framework.modules[name])
             _notify("installed", plugin=framework.plugin)
 
 
