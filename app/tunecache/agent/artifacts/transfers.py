@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from tunecache.agent.messages import describe
 from tunecache.agent.parts import Parts
 from tunecache.agent.remote import Backoff
-from tunecache.core.errors import AccessDeniedError, UnavailableError
+from tunecache.core.errors import AccessDeniedError, BlobStoreError, UnavailableError
 
 _PAUSE_AFTER_FAILURE_SECONDS = 10.0
 
@@ -34,7 +34,7 @@ class Transfers:
         except Exception as error:  # The job's end waits for the thread that this runs in.
             if type(error) is AccessDeniedError:
                 self._remote.mark_down(error)
-            elif isinstance(error, UnavailableError):
+            elif isinstance(error, UnavailableError | BlobStoreError):
                 self._backoff.record_failure()
             if not self._has_warned.is_set():
                 self._has_warned.set()
