@@ -49,9 +49,9 @@ def digests(ns):
     return [entry["digest"] for entry in ns.get("entries")["entries"]]
 
 
-def own_cache(machine):
+def own_cache(folder):
     return {
-        "JAX_COMPILATION_CACHE_DIR": str(machine.folder / "jax"),
+        "JAX_COMPILATION_CACHE_DIR": str(folder),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
 
@@ -59,16 +59,20 @@ def own_cache(machine):
 @pytest.mark.parametrize("release", ["0.10.2", NEWEST])
 def test_invalidating_a_kernel_recompiles_just_the_executables_that_contain_it(ns, tmp_path, release):
     first, second = (Machine(ns, tmp_path / name, jax=None) for name in ("first", "second"))
-    with XlaJob.start(first, release, env=own_cache(first)) as job:
+    directory = tmp_path / "jax"
+    with XlaJob.start(first, release, env=own_cache(directory)) as job:
         assert job.do("obtain 1") == [COMPILED]
         wait_until(lambda: executables(ns), "the first executable")
         (kernel,) = digests(ns)
-        # The second program has the first one's kernel too, which XLA now takes from its memory.
-        assert job.do("obtain 2 1+3") == [COMPILED] * 2
+        assert job.do("obtain 2") == [COMPILED]
+        wait_until(lambda: len(executables(ns)) == 2, "the second executable")
+        earlier = digests(ns)
+        # This program has the first one's kernel too, which XLA now takes from its memory.
+        assert job.do("obtain 1+3") == [COMPILED]
         job.finish()
     assert sorted(executable["dependencies"] for executable in executables(ns)) == [1, 1, 2]
     assert not list(first.state.rglob("module-*"))
-    (first.folder / "jax").rename(tmp_path / "copy")
+    directory.rename(tmp_path / "hidden")
     shutil.rmtree(first.folder)
 
     ns.post("invalidate", digests=[kernel])
@@ -77,9 +81,16 @@ def test_invalidating_a_kernel_recompiles_just_the_executables_that_contain_it(n
     kernels = ns.get(f"jobs/{job_id(summary['job_url'])}")["kernels"]
     assert sorted(kernel["outcome"] for kernel in kernels) == ["hit", "missed"]
 
-    (tmp_path / "copy").rename(second.folder / "jax")
-    outputs, summary = run(second, release, "obtain 1 2 1+3", options=["--no-artifacts"], **own_cache(second))
-    assert outputs == [[COMPILED, LOADED, LOADED]]  # The kernel was tuned again, to the same config.
+    (third,) = (entry for entry in ns.get("entries")["entries"] if entry["digest"] not in earlier)
+    ns.post("invalidate", digests=[third["digest"]])
+    key = {name: third[name] for name in ("kind", "device", "hlo", "version")}
+    assert ns.statuses(key | {"result": third["result"].replace("block_k: 16", "block_k: 32")}) == ["stored"]
+    (tmp_path / "hidden").rename(directory)
+    outputs, summary = run(
+        second, release, "obtain 1 2 1+3", options=["--no-artifacts"], **own_cache(directory)
+    )
+    # The first kernel is tuned to the same config again, so the third kernel alone retires the last program.
+    assert outputs == [[COMPILED, LOADED, COMPILED]]
     assert (summary["reused"], summary["tuned"]) == (2, 1)
 
 

@@ -193,7 +193,10 @@ def test_frozen_compile_is_not_sharded_so_that_a_miss_fails_every_rank(machines,
 def test_job_with_a_lock_file_has_no_compilation_cache_although_it_has_lost_the_variable(machines, tmp_path):
     command = ["env", "-u", "JAX_ENABLE_COMPILATION_CACHE", python_with(NEWEST), "-c"]
     code = "import jax; print(jax.config.jax_enable_compilation_cache)"
-    assert machines[0].run("--write-lock", tmp_path / "new.lock", *command, code).stdout == "False\n"
+    # The run fails, since it has no kernel for the lock file.
+    assert (
+        machines[0].run("--write-lock", tmp_path / "new.lock", *command, code, status=125).stdout == "False\n"
+    )
 
 
 def test_rank_names_its_own_gpu_and_not_that_of_the_first_rank(machines):
