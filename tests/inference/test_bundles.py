@@ -16,10 +16,9 @@ DIFFERENCES = (
 
 def test_fresh_machine_loads_a_like_bundle_until_its_choice_is_invalidated(ns, node):
     first, second = node("first"), node("second")
-    assert first.run("one_rank", "plain", "rejected", DAMAGE="1") == {
-        "plain": "compile",
-        "rejected": "compile",
-    }
+    did = first.run("one_rank", "plain", "restart", "rejected", DAMAGE="1")
+    assert did == {"plain": "compile", "restart": "load", "rejected": "compile"}
+    assert list(first.folder.rglob("kernel.cubin"))
     assert (first.reports["plain"]["timed"], first.warnings) == (["inductor"], [])
     shutil.rmtree(first.folder)
 
@@ -31,7 +30,7 @@ def test_fresh_machine_loads_a_like_bundle_until_its_choice_is_invalidated(ns, n
     assert (second.summary["tuned"], second.warnings) == (0, [])
     assert not first.folder.exists()
     (own_bundle,) = second.bundles()  # This is the one that it has compiled.
-    assert not list(second.folder.glob(".cache/vllm/**/*.so"))
+    assert [path for path in second.folder.glob(".cache/vllm/**/*") if path.suffix in (".so", ".cubin")] == []
 
     own_bundle.unlink()
     did = second.run("one_rank", "rejected", role="read", options=["--frozen"])

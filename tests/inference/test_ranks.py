@@ -49,6 +49,9 @@ def test_ranks_agree_with_any_option_and_in_an_outage(ns, node, gateway, tmp_pat
     assert second.run("two_ranks", role="read", options=["--frozen"], FASTEST="64") == LOADED
     assert (second.field("tactic"), second.bundles()) == (on_both(32), [])
 
+    assert first.run("two_ranks", "second-rank-is-silent") == {"0": "compile", "1": "load"}
+    assert "a rank does not answer" in first.stderr
+
     # In an outage, vLLM's own tactics are used. Only one rank still has its bundle.
     gateway.down = True
     shutil.rmtree(first.bundles()[1].parent)

@@ -11,7 +11,7 @@ class Worker:
 
 
 def run(name, variables):
-    from vllm.v1.worker.worker_base import WorkerWrapperBase
+    from vllm.v1.worker import worker_base
 
     had_plugins = "TUNECACHE_PLUGINS" in os.environ
     # vLLM's executor for Ray passes the driver's variables on in this way.
@@ -21,6 +21,7 @@ def run(name, variables):
 
     config = quick_engine.configure()
     config.parallel_config.worker_cls = f"{__name__}.Worker"
-    wrapper = WorkerWrapperBase(rpc_rank=0)
+    worker_base.worker_receiver_cache_from_config = lambda *_: None  # It needs a real model.
+    wrapper = worker_base.WorkerWrapperBase(rpc_rank=0)
     wrapper.init_worker([{"vllm_config": config}])
     quick_engine.report(name, wrapper.worker.report | {"had_plugins": had_plugins})

@@ -8,6 +8,8 @@ from pathlib import Path
 import quick_engine
 import toy_layers
 import toy_model
+from torch._inductor import triton_bundler
+from torch._inductor.output_code import CompiledFxGraph
 from vllm.compilation.caching import VllmSerializableFunction
 
 home = Path.home()
@@ -72,8 +74,17 @@ def without_bundle():
     return plain()
 
 
+def bundle_a_binary(graph, _):
+    """Do what a GPU's graph does. Loading it writes the file to Triton's folder."""
+    binary = triton_bundler.TritonKernelArtifact("kernel.cubin", b"code")
+    kernels = [triton_bundler.TritonKernelArtifacts("hash", 0, [binary])]
+    graph._triton_bundle = triton_bundler.TritonBundle(kernels, [])
+
+
+CompiledFxGraph.set_triton_bundle = bundle_a_binary
 STEPS = {
     "plain": plain,
+    "restart": plain,
     "probe": probe,
     "rejected": rejected,
     "without-bundle": without_bundle,

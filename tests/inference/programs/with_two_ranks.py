@@ -5,6 +5,8 @@ Only FlashInfer's timing and the model that it tunes are replaced.
 
 import inspect
 import os
+import sys
+from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,6 +15,7 @@ import torch
 from flashinfer import autotuner
 from flashinfer.autotuner import AutoTuner, DynamicTensorSpec, TunableRunner, TuningConfig
 from vllm import distributed
+from vllm.compilation import decorators
 from vllm.config import set_current_vllm_config
 from vllm.model_executor.warmup import kernel_warmup
 from vllm.utils import flashinfer as vllm_flashinfer
@@ -47,7 +50,16 @@ def dummy_runs(*_, **__):
     choose()
 
 
+def do_without_second_ranks_plugin(rank):
+    if rank == 1:
+        decorators._try_load_aot_compiled_fn = inspect.unwrap(decorators._try_load_aot_compiled_fn)
+    (ranks,) = (module for name, module in sys.modules.items() if name.endswith("plugins.vllm.ranks"))
+    ranks._TIMEOUT = timedelta(seconds=0.1)
+
+
 def run_rank(rank):
+    if "second-rank-is-silent" in sys.argv:
+        do_without_second_ranks_plugin(rank)
     config = quick_engine.configure()
     config.parallel_config.rank = rank
     with set_current_vllm_config(config):

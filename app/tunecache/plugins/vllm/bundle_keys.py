@@ -26,6 +26,7 @@ NEEDS: compat.Needs = {
 }
 
 _KIND = "vllm-bundle"
+_INSTALLED = {"site-packages", "dist-packages"}
 
 
 def of_machine(model: Any) -> artifacts.Key | None:
@@ -97,7 +98,9 @@ def _structure(model: Any) -> Iterator[object]:
 @cache
 def _installation() -> list[object]:
     """Return the releases of Python and of all packages, since vLLM picks kernels by what is installed."""
-    packages = {folder.name for path in sys.path for folder in Path(path).glob("*.dist-info")}
+    # Ray and setuptools add folders of their own to the path, but only in the processes that import them.
+    paths = [path for path in map(Path, sys.path) if not _INSTALLED & set(path.parent.parts)]
+    packages = {folder.name for path in paths for folder in path.glob("*.dist-info")}
     # Images often patch vLLM without changing its release, and Dynamo does not trace its passes.
     passes = sorted(Path(caching.__file__).parent.rglob("*.py"))
     return [platform.python_version(), sorted(packages), list(map(_hash_file, passes))]
