@@ -40,10 +40,10 @@ spec:
             - name: TUNECACHE_DATABASE_URL
               valueFrom:
                 secretKeyRef: {name: tunecache, key: TUNECACHE_DATABASE_URL}
-            # This names the bucket for compiled code, such as s3://BUCKET/tunecache. If it is empty, none is shared.
+            # This names the bucket for compiled code, such as s3://BUCKET/tunecache. Without it, none is shared.
             - name: TUNECACHE_ARTIFACT_URL
               valueFrom:
-                secretKeyRef: {name: tunecache, key: TUNECACHE_ARTIFACT_URL}
+                secretKeyRef: {name: tunecache, key: TUNECACHE_ARTIFACT_URL, optional: true}
           ports:
             - {name: http, containerPort: 8731}
           resources:
