@@ -31,7 +31,8 @@ def test_tritons_remote_cache_manager_and_the_plugin_both_work(ns, gpu_machine, 
     with recording_proxy(ns) as (url, requests):
         reused = gpu_machine("second", "triton").run(fastest=1024, options=["--url", url])
     assert (reused.timed, reused.chosen) == ([], 512)
-    # The kernel has its own benchmark, and its hit takes no claim. The one lookup begins the job.
-    assert (requests.count("lookup"), "release" in requests) == (1, False)
+    # The kernel has its own benchmark, and its hit takes no claim. One lookup begins the job, and
+    # the other asks whether the server has compiled code.
+    assert (requests.count("lookup"), "release" in requests) == (2, False)
     ns.post("bump")
     assert machine.run(fastest=1024, **remote).chosen == 1024

@@ -15,10 +15,24 @@ from functools import cache, partial, wraps
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from torch import _C
 from torch._inductor import codecache, config, cpp_builder, cpu_vec_isa
 
 from ..common import artifacts, compat
 from . import cpp_keys, cpp_probes, cpp_timing
+
+ARTIFACT_NEEDS: compat.Needs = {
+    codecache: ["_precompile_header"],
+    codecache.CppCodeCache: [
+        *("load_async(main_code, device_type, submit_fn, ...)", "_load_library(path, key)"),
+        "cache",
+    ],
+    cpp_builder.CppBuilder: ["build(self)", "get_command_line", "get_target_file_path"],
+    cpu_vec_isa: ["valid_vec_isa_list"],
+    cpu_vec_isa.VecISA: ["check_build(self, code)", "build_arch_flags", "build_macro"],
+    _C: ["_cxx_flags"],
+    config: ["force_disable_caches"],
+}
 
 _FILE = "library.so"
 Loader = Callable[[], Any]
@@ -38,19 +52,7 @@ class _Plan(NamedTuple):
 
 
 def install() -> None:
-    compat.require(
-        {
-            codecache: ["_precompile_header"],
-            codecache.CppCodeCache: [
-                *("load_async(main_code, device_type, submit_fn, ...)", "_load_library(path, key)"),
-                "cache",
-            ],
-            cpp_builder.CppBuilder: ["build(self)", "get_command_line", "get_target_file_path"],
-            cpu_vec_isa: ["valid_vec_isa_list"],
-            cpu_vec_isa.VecISA: ["check_build(self, code)", "build_arch_flags", "build_macro"],
-            config: ["force_disable_caches"],
-        }
-    )
+    compat.require(ARTIFACT_NEEDS)
     cpp_timing.install()
     cpp_probes.install()
     codecache._precompile_header = _unless_planning(codecache._precompile_header)

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import torch
+from torch import _C
 from torch._inductor import cpp_builder, exc
 
 from ..common import c_compiler
@@ -43,6 +44,6 @@ def _libraries() -> dict[str, object]:
     version = torch.version
     loaded = re.findall(rb"/(libstdc\+\+\.so[.\d]*)", Path("/proc/self/maps").read_bytes())
     return {
-        "torch": [str(torch.__version__), version.git_version, version.debug, torch._C._cxx_flags()],
+        "torch": [str(torch.__version__), version.git_version, version.debug, _C._cxx_flags()],
         "libstdc++": sorted({name.decode() for name in loaded}),
     }

@@ -20,6 +20,14 @@ from triton.runtime import build
 
 from ..common import artifacts, c_compiler, compat
 
+ARTIFACT_NEEDS: compat.Needs = {
+    build: [
+        "_build(name, src, srcdir, library_dirs, include_dirs, libraries, ccflags, ...)",
+        "_load_module_from_path(name, path)",
+        "get_cache_manager(key)",
+    ]
+}
+
 _FILE = "module.so"
 _TRITON_FOLDER = Path(triton.__file__).parent.resolve()
 _downloaded = ContextVar[str | None]("downloaded", default=None)
@@ -39,8 +47,7 @@ class _Manager:
 
 
 def install() -> None:
-    build_module = "_build(name, src, srcdir, library_dirs, include_dirs, libraries, ccflags, ...)"
-    compat.require({build: [build_module, "get_cache_manager(key)", "_load_module_from_path(name, path)"]})
+    compat.require(ARTIFACT_NEEDS)
     get_cache_manager = build.get_cache_manager
     build.get_cache_manager = lambda key: _Manager(get_cache_manager(key))
     build._build = _sharing(build._build)

@@ -18,6 +18,14 @@ from triton.runtime import cache
 from ..common import artifacts, compat
 from . import kernel_keys
 
+ARTIFACT_NEEDS: compat.Needs = {
+    compiler: ["get_cache_key(src, backend, backend_options, ...)", "get_cache_manager(key)"],
+    compiler.CompiledKernel: ["self.hash", "self.metadata_group"],
+    compiler.ASTSource: ["make_ir(self, target, options, codegen_fns, module_map, context)"],
+    cache: ["FileCacheManager", "_base32"],
+    type(knobs.compilation): ["knob_descriptors"],
+}
+
 _INDUCTORS_MODULES = "torch._inductor.runtime.compile_tasks."
 # Triton hashes a kernel's source, backend and options just before it asks for the kernel's cache manager.
 _inputs = ContextVar[tuple[Any, Any, Any] | None]("inputs", default=None)
@@ -97,15 +105,7 @@ class _Manager:
 
 
 def install() -> None:
-    compat.require(
-        {
-            compiler: ["get_cache_key(src, backend, backend_options, ...)", "get_cache_manager(key)"],
-            compiler.CompiledKernel: ["__init__(self, src, metadata_group, hash)"],
-            compiler.ASTSource: ["make_ir(self, target, options, codegen_fns, module_map, context)"],
-            cache: ["FileCacheManager", "_base32"],
-            type(knobs.compilation): ["knob_descriptors"],
-        }
-    )
+    compat.require(ARTIFACT_NEEDS)
     compiler.get_cache_key = _noting_inputs(compiler.get_cache_key)
     compiler.get_cache_manager = _sharing(compiler.get_cache_manager)
     compiler.CompiledKernel.__init__ = _with_other_hash(compiler.CompiledKernel.__init__)
@@ -135,11 +135,11 @@ def _sharing(get_cache_manager: Callable[[str], Any]) -> Callable[[str], Any]:
 
 def _with_other_hash(initialize: Callable[..., None]) -> Callable[..., None]:
     @wraps(initialize)
-    def wrapper(self: Any, src: Any, metadata_group: Any, hash: str) -> None:
-        if isinstance(metadata_group, _Downloaded):
+    def wrapper(self: Any, /, *arguments: Any, **options: Any) -> None:
+        initialize(self, *arguments, **options)
+        if isinstance(group := self.metadata_group, _Downloaded):
             # A Python without the plugins may unpickle the kernel, so it gets a plain dict.
-            metadata_group, hash = dict(metadata_group), metadata_group.other_hash or hash
-        initialize(self, src, metadata_group, hash)
+            self.metadata_group, self.hash = dict(group), group.other_hash or self.hash
 
     return wrapper
 
