@@ -51,6 +51,10 @@ def test_vllms_own_bundle_is_used_only_while_it_holds(ns, node):
     assert did == {"plain": "load", "without-bundle": "compile", "own-bundle-on-other-cpu": "miss"}
 
     ns.post("invalidate", kind="inductor-template")
+    assert machine.run("one_rank", "plain", **off) == {"plain": "compile"}
+
+    # The first start stores the same choice again, so only the bump retires the second one's bundle.
+    ns.post("bump")
     assert machine.run("one_rank", "without-bundle", "plain", **off) == dict.fromkeys(steps, "compile")
     assert machine.field("timed") == {"without-bundle": ["inductor"], "plain": []}
 

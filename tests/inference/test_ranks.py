@@ -22,13 +22,13 @@ def tuners(machine):
 
 def test_warm_ranks_compile_and_tune_again_after_a_bump(ns, node):
     machine = node("warm")
-    assert machine.run("two_ranks") == COMPILED
+    assert (machine.run("two_ranks"), machine.warnings) == (COMPILED, [])
     assert len(machine.bundles()) == len(list(machine.folder.glob("**/autotune_configs_*.json"))) == 2
 
     ns.post("bump")
     assert machine.run("two_ranks", role="read", FASTEST="64") == COMPILED
     assert tuners(machine)[:3] == ["flashinfer", "flashinfer", "inductor"]
-    assert machine.field("tactic") == on_both(64)
+    assert (machine.field("tactic"), machine.warnings) == (on_both(64), [])
 
 
 @not_in_ci

@@ -50,6 +50,13 @@ def dummy_runs(*_, **__):
     choose()
 
 
+def pretend_to_have_a_gpu():
+    torch.cuda.is_current_stream_capturing = lambda: False
+    torch.cuda.cudart = lambda: SimpleNamespace(cudaGetLastError=lambda: 0)
+    torch.cuda.current_device = lambda: 0
+    torch.cuda.get_device_properties = lambda _=None: SimpleNamespace(name="Test GPU")
+
+
 def do_without_second_ranks_plugin(rank):
     if rank == 1:
         decorators._try_load_aot_compiled_fn = inspect.unwrap(decorators._try_load_aot_compiled_fn)
@@ -66,6 +73,7 @@ def run_rank(rank):
         distributed.init_distributed_environment(2, rank, f"file://{rendezvous}", rank, "gloo")
         distributed.initialize_model_parallel(tensor_model_parallel_size=2)
     report = quick_engine.start(config)
+    pretend_to_have_a_gpu()
     kernel_warmup.flashinfer_autotune(SimpleNamespace(vllm_config=config, get_model=lambda: None))
     torch.distributed.barrier()
     return report | {"timed": sorted(set(quick_engine.timed)), "tactic": choose()}
@@ -75,8 +83,6 @@ runners = [Experts()]
 rendezvous = Path.home() / "reports/.rendezvous"
 os.environ["VLLM_FLASHINFER_AUTOTUNE_SKIP_OPS"] = "other"
 inspect.unwrap(AutoTuner._profile_single_kernel).__code__ = profile.__code__
-torch.cuda.is_current_stream_capturing = lambda: False
-torch.cuda.cudart = lambda: SimpleNamespace(cudaGetLastError=lambda: 0)
 vllm_flashinfer.autotune = autotuner.autotune  # vLLM takes FlashInfer for missing where there is no nvcc.
 kernel_warmup._run_flashinfer_autotune_dummy_runs = dummy_runs
 kernel_warmup.replayssm_autotune_warmup = kernel_warmup._autotune_kimi_k3_kda_qkvg = lambda _: None
