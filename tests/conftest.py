@@ -65,6 +65,13 @@ def embedded():
         yield running
 
 
+@pytest.fixture(scope="session")
+def guarded():
+    """A server on SQLite that has tokens, and therefore artifacts."""
+    with Server(admin_token="secret") as running:
+        yield running
+
+
 @pytest.fixture
 def gateway(ns):
     """A proxy in front of the server, which the test can take down or tell to refuse some requests."""

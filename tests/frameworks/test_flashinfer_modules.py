@@ -10,21 +10,15 @@ import pytest
 
 from tests.support import cuda
 from tests.support.machine import Machine
-from tests.support.server import Server, environment
+from tests.support.server import environment
 
 pytestmark = pytest.mark.frameworks
 PROGRAMS = Path(__file__).parent / "programs"
 
 
-@pytest.fixture(scope="module")
-def server():
-    with Server(admin_token="secret") as running:
-        yield running
-
-
 @pytest.fixture
-def ns(server):
-    return server.namespace()
+def ns(guarded):
+    return guarded.namespace()
 
 
 class Builder:

@@ -9,7 +9,6 @@ import pytest
 
 from tests.frameworks.gpu_machine import GpuMachine
 from tests.support.machine import Machine
-from tests.support.server import Server
 
 pytestmark = pytest.mark.frameworks
 
@@ -22,9 +21,8 @@ DIFFERENCES = ("capability", "threads", "compiler", "attention", "onednn", "vari
 
 
 @pytest.fixture
-def ns():
-    with Server(admin_token="secret") as server:
-        yield server.namespace()
+def ns(guarded):
+    return guarded.namespace()
 
 
 class CpuMachine:

@@ -7,21 +7,14 @@ from pathlib import Path
 import pytest
 
 from tests.support.machine import Machine
-from tests.support.server import Server
 
 pytestmark = pytest.mark.frameworks
 PROGRAMS = Path(__file__).parent / "programs"
 
 
-@pytest.fixture(scope="module")
-def server():
-    with Server(admin_token="secret") as running:
-        yield running
-
-
 @pytest.fixture
-def ns(server):
-    return server.namespace()
+def ns(guarded):
+    return guarded.namespace()
 
 
 class Builder:

@@ -4,15 +4,12 @@ import shutil
 
 import pytest
 
-from tests.support.server import Server
-
 pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture
-def ns():
-    with Server(admin_token="secret") as server:
-        yield server.namespace()
+def ns(guarded):
+    return guarded.namespace()
 
 
 @pytest.mark.parametrize(

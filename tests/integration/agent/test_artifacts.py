@@ -7,13 +7,6 @@ import pytest
 from tests.support.machine import Machine
 from tests.support.plugin_steps import PROGRAM, entry, recording_proxy, run_standalone
 from tests.support.processes import wait_until
-from tests.support.server import Server
-
-
-@pytest.fixture(scope="module")
-def guarded():
-    with Server(admin_token="secret") as server:
-        yield server
 
 
 @pytest.fixture

@@ -11,12 +11,6 @@ from tests.support.samples import entry as xla_entry
 from tests.support.server import Server
 
 
-@pytest.fixture(scope="module")
-def guarded():
-    with Server(admin_token="secret") as server:
-        yield server
-
-
 @pytest.fixture
 def ns(guarded):
     (ns := guarded.namespace()).write()

@@ -129,7 +129,7 @@ def test_bump_and_invalidation_of_any_writer_retire_everything(ns, job, route, b
         ({"digests": [choice("b").digest], "labels": {"driver": "1"}}, set(), set()),
         ({"op_name": "layer"}, set(), set()),
     ],
-    ids=str,
+    ids=lambda value: str(sorted(value) if isinstance(value, set) else value),
 )
 def test_invalidation_retires_and_refuses_what_it_matches(ns, job, conditions, retired, refused):
     fields = {
