@@ -123,5 +123,5 @@ def test_plugins_import_only_the_standard_library_and_have_the_syntax_of_python_
             node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and not node.level
         }
         packages = {name.partition(".")[0] for name in imported}
-        frameworks = {"jax", "torch", "triton", "helion", "flashinfer", "tvm_ffi"}
+        frameworks = {"jax", "jaxlib", "torch", "triton", "helion", "flashinfer", "tvm_ffi", "vllm"}
         assert packages <= {*sys.stdlib_module_names, *frameworks}, path
