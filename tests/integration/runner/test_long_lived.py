@@ -11,21 +11,20 @@ import pytest
 
 from tests.support.machine import needs_root
 from tests.support.processes import ROOT, wait_until
-from tests.support.server import Server
 
 PROGRAM = ROOT / "tests/support/programs/serve_requests.py"
 
 
 @pytest.fixture
-def ns():
-    with Server(admin_token="secret") as server:
-        yield server.namespace()
+def ns(guarded):
+    return guarded.namespace()
 
 
 def resident_kib(process):
     return int(re.search(r"VmRSS:\s*(\d+)", (process / "status").read_text())[1])
 
 
+@pytest.mark.cluster
 @needs_root
 def test_server_is_ready_and_drains_in_an_outage_and_its_agent_does_not_grow(machine, gateway):
     gateway.down = True
