@@ -128,6 +128,9 @@ def _check_namespace(api: ApiClient, kind: str | None, tag: str | None) -> Findi
             "namespace", "warning", f"{name} has refused {refused:,} entries in 24 hours. {advice}"
         )
     if not api.list_entries({"kind": kind, "limit": 1})["entries"]:
+        # A fleet that compiles for CPUs may have nothing to tune.
+        if api.get_artifact_totals()["artifacts"] and not api.list_entries({"limit": 1})["entries"]:
+            return Finding("namespace", "ok", f"{name} has compiled code, and no tuning results.")
         missing = f"entries of kind {kind}, which this JAX needs" if kind else "entries"
         return Finding(
             "namespace", "warning", f"{name} has no {missing}. Warm it with `tunecache run --warm`."

@@ -156,7 +156,9 @@ def _changes_anything(response: "InvalidateOut") -> bool:
 
 def _artifacts(response: "InvalidateOut", retires_all: bool) -> str:
     count = pluralize(response["artifacts"], "artifact", "artifacts")
-    return f"all compiled code ({count}, and the copies on machines)" if retires_all else count
+    return (
+        f"all compiled code ({count}, and the graphs and executables on machines)" if retires_all else count
+    )
 
 
 def _conflicts(response: "InvalidateOut") -> str:

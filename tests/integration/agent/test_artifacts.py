@@ -38,6 +38,7 @@ def test_second_machine_loads_the_code_and_both_summaries_count_it(ns, machine, 
     assert (second.stdout, summary["artifacts_reused"], summary["artifacts_built"]) == ("loaded-one\n", 1, 0)
     assert summary["compile_saved_seconds"] == 2.5
     assert summary["artifact_bytes_downloaded"] == blobs(other_machine)[0].stat().st_size
+    assert "has compiled code, and no tuning results" in ns.cli("doctor", dir=machine.state).stdout
     assert not list(other_machine.state.glob("*/jobs/*/code"))
 
 
@@ -106,7 +107,8 @@ def test_damaged_or_unloadable_code_is_a_miss_and_gets_replaced(ns, machine, oth
     for blob in blobs(machine):
         for copy in ns.server.folder.rglob(f"*{blob.name}*"):
             copy.write_bytes(copy.read_bytes().replace(b"code", b"evil"))
-    assert outcomes(other_machine, "compile:a:three", "compile:b:three") == ["built", "built"]
+    ran = other_machine.run(*PROGRAM, "compile:a:three", "compile:b:three")
+    assert (ran.stdout.split(), ran.stderr.count("it is damaged")) == (["built", "built"], 1)
     assert outcomes(machine, "compile:a:four", "compile:b:four") == ["loaded-three"] * 2
 
 

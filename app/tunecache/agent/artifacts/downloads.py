@@ -67,3 +67,7 @@ class Downloads:
             if artifacts.download(self._parts.remote.api, artifact, file, on_progress):
                 self._blobs.keep(file, artifact.sha256)
                 self._parts.artifact_usage.add_download(artifact.size)
+            else:
+                self._parts.messages.note(
+                    "some shared code is not loaded, since it is damaged or has just gone."
+                )

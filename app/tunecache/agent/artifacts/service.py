@@ -169,9 +169,11 @@ class Artifacts:
         )
 
     def _explain(self) -> None:
-        """Say why a job that has compiled for a while has not loaded or shared its code."""
+        """Say why code was not loaded or shared, if the job warms the cache or has compiled for a while."""
         last, messages = self._lookups.last, self._parts.messages
-        if last and last.is_enabled and self._usage.counts()["compile_seconds"] >= _WORTH_SHARING_SECONDS:
+        counts = self._usage.counts()
+        is_worth_sharing = self._config.warm or counts["compile_seconds"] >= _WORTH_SHARING_SECONDS
+        if counts["artifacts_built"] and is_worth_sharing and last:
             if reason := self._parts.remote.why_code_is_not_loaded:
                 messages.note(f"no shared compiled code is loaded, since {reason}.")
             if not (last.can_publish or self._config.frozen):
