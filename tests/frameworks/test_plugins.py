@@ -187,11 +187,11 @@ def test_inductor_shares_the_end_of_coordinate_descent_and_not_its_start(ns, gpu
     assert ns.get("conflicts")["conflicts"] == []
 
 
-def test_inductors_graph_cache_does_not_outlive_a_bump_or_need_the_plugin(ns, gpu_machine):
+def test_cached_graph_tunes_its_invalidated_kernels_again_and_does_not_need_the_plugin(ns, gpu_machine):
     gpu_machine("first", "inductor").run(fastest=512)
     machine = gpu_machine("second", "inductor")
     assert machine.run(fastest=1024).chosen == 512
-    ns.post("bump")
+    ns.post("invalidate", kind="inductor")
     again = machine.run(fastest=1024)
     assert (again.from_graph_cache, again.chosen, again.messages) == (
         True,
