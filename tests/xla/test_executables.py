@@ -20,15 +20,9 @@ PLUGIN = "sys.modules['_tunecache_plugins.{}']".format
 UNLOADABLE = "jax._src.lib._jax.LoadedExecutable.serialize = lambda _: b'not an executable'"
 
 
-@pytest.fixture(scope="module")
-def server():
-    with artifact_server() as server:
-        yield server
-
-
 @pytest.fixture
-def ns(server):
-    ns = server.namespace()
+def ns(guarded):
+    ns = guarded.namespace()
     ns.write()
     return ns
 

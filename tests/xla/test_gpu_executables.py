@@ -9,7 +9,6 @@ import time
 
 import pytest
 
-from tests.support.artifacts import artifact_server
 from tests.support.machine import Machine, job_id
 from tests.support.processes import wait_until
 from tests.support.xla import XlaJob
@@ -20,15 +19,9 @@ NEWEST = "0.12.2"
 LOADED, COMPILED = "loaded", "compiled"
 
 
-@pytest.fixture(scope="module")
-def server():
-    with artifact_server() as server:
-        yield server
-
-
 @pytest.fixture
-def ns(server):
-    ns = server.namespace()
+def ns(guarded):
+    ns = guarded.namespace()
     ns.write()
     return ns
 
@@ -120,8 +113,8 @@ def test_executable_is_shared_only_if_its_choices_are_known_and_from_a_full_sear
     )
     with XlaJob.start(machine, NEWEST) as job:
         job.do("exec load_jax()")
-        for flags in unshared:
-            assert job.do(f"forked after {with_variable('XLA_FLAGS', flags)}; obtain 1") == [COMPILED]
+        for flags in unshared:  # This is another program, so that the next step has a kernel to tune.
+            assert job.do(f"forked after {with_variable('XLA_FLAGS', flags)}; obtain 2") == [COMPILED]
         slow_tuning = "import writing_xla; writing_xla.TUNING_SECONDS = 2"
         started = time.monotonic()
         job.do(f"forked after {slow_tuning}; obtain 1")
