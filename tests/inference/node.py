@@ -38,6 +38,7 @@ class Node:
             "XDG_CACHE_HOME": str(folder / ".cache"),
             "USER": folder.name,
             "LOGNAME": folder.name,
+            "VLLM_RPC_BASE_PATH": "/tmp",  # The path of a socket must be short.
             "VLLM_TARGET_DEVICE": "cpu",
             "JAX_PLATFORMS": "cpu",
             "FLASHINFER_DISABLE_JIT": "1",
