@@ -63,6 +63,7 @@ def test_padding_and_garbage_are_skipped_however_the_bytes_arrive(members, garba
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces ulimit -v")
 @pytest.mark.parametrize(("mebibytes", "cause"), [(512, "not enough memory"), (2064, "after decompression")])
+@pytest.mark.cluster
 def test_gzip_bomb_under_a_memory_cap_gets_a_message(embedded, tmp_path, mebibytes, cause):
     (bomb := tmp_path / "bomb.gz").write_bytes(gzip.compress(b" " * (16 << 20)) * (mebibytes // 16))
     capped = ("sh", "-c", 'ulimit -v 500000 && exec "$@"', "sh", *COMMAND)

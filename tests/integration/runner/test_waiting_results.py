@@ -66,6 +66,7 @@ def test_fast_clock_does_not_carry_results_past_a_bump(ns, machine, gateway):
 
 
 @pytest.mark.parametrize("rebooted", [False, True])
+@pytest.mark.cluster
 def test_job_in_an_outage_is_known_to_follow_a_bump_only_until_a_reboot(ns, machine, gateway, rebooted):
     ns.write()
     ns.post("bump")
@@ -188,6 +189,7 @@ def test_results_of_a_killed_run_are_uploaded_whatever_the_next_runs_toolchain(n
     assert stored(ns) == 58
 
 
+@pytest.mark.cluster
 def test_500_waiting_results_go_up_in_few_requests_while_the_command_runs(ns, machine, gateway):
     ns.write()
     gateway.down = True

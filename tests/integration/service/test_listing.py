@@ -50,6 +50,7 @@ async def change_at_random(replica, rng, times):
             await invalidate(replica, EntryFilter(writer=rng.choice(WRITERS), devices=[device]))
 
 
+@pytest.mark.cluster
 async def test_pages_and_counts_agree_with_a_scan(replica):
     rng, times, nonempty_results = random.Random(4), [], 0
     await change_at_random(replica, rng, times)
