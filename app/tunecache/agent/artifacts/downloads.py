@@ -13,8 +13,6 @@ from tunecache.agent.parts import Parts
 from tunecache.client import artifacts
 from tunecache.core.artifacts import Artifact
 
-_POLL_SECONDS = 0.5
-
 
 class Downloads:
     """The artifacts that a job has unpacked. Each is fetched by one thread, however many processes wait."""
@@ -33,8 +31,7 @@ class Downloads:
         started = time.monotonic()
         for artifact, thread in [(artifact, self._start(artifact)) for artifact in wanted]:
             deadline = started + max(artifact.build_seconds, self._parts.job.config.timeout)
-            while thread.is_alive() and (seconds_left := deadline - time.monotonic()) > 0:
-                thread.join(min(seconds_left, _POLL_SECONDS))
+            thread.join(max(deadline - time.monotonic(), 0))
         return {
             artifact.id: self._unpacked[artifact.id] for artifact in wanted if artifact.id in self._unpacked
         }

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from itertools import islice
 
+from tunecache.agent.local.eviction import UNUSED_SECONDS
 from tunecache.agent.parts import Parts
 from tunecache.client import artifacts
 from tunecache.core.artifacts import Artifact, ArtifactKey, Found
@@ -17,7 +18,6 @@ from tunecache.core.artifacts import Artifact, ArtifactKey, Found
 _ANSWER_SECONDS = 1.0  # Code that has been retired may be loaded for this long.
 _STATE_SECONDS = 10.0  # A bump may take this long to reach the frameworks' own caches in a running job.
 _KEYS_AHEAD = 200  # A lookup also asks for this many of the keys that the job is expected to need.
-_UNUSED_SECONDS = 7 * 24 * 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +97,7 @@ class Lookups:
             connection.executemany("REPLACE INTO artifacts VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
             connection.execute(
                 "DELETE FROM artifacts WHERE answer = '[]' OR asked_at < ? OR ? AND server = ? AND token = ?",
-                (now - _UNUSED_SECONDS, remote.is_refused, *owner),
+                (now - UNUSED_SECONDS, remote.is_refused, *owner),
             )
 
         if rows or remote.is_refused:

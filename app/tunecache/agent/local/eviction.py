@@ -13,7 +13,7 @@ from tunecache.client.mirror.database import Database
 from tunecache.core.limits import MIB
 
 _MAX_BYTES = 4096 * MIB
-_UNUSED_SECONDS = 7 * 24 * 3600
+UNUSED_SECONDS = 7 * 24 * 3600
 _RECENT_SECONDS = 3600
 
 
@@ -38,7 +38,7 @@ def evict_if_due(local: LocalState, warn: Callable[[str], None]) -> None:
             of_folder.select("SELECT count(*) FROM entries")[0][0] for of_folder in databases.values()
         )
         size = files * folders.BLOCK_BYTES + sum(path.stat().st_size for path in paths)
-        unused_seconds = _UNUSED_SECONDS if has_room and size <= _MAX_BYTES else _RECENT_SECONDS
+        unused_seconds = UNUSED_SECONDS if has_room and size <= _MAX_BYTES else _RECENT_SECONDS
         _evict_blobs(databases, time.time() - unused_seconds, room=_MAX_BYTES - size)
         for folder, of_folder in databases.items():
             _evict_feeds(of_folder, time.time() - unused_seconds)
