@@ -90,12 +90,7 @@ class Artifacts:
         if self._parts.remote.is_refused:
             return []
         return [
-            {
-                "id": artifact.id,
-                "variant": artifact.variant,
-                "folder": str(unpacked[artifact.id]),
-                "dependencies": list(artifact.dependencies),
-            }
+            {"id": artifact.id, "variant": artifact.variant, "folder": str(unpacked[artifact.id])}
             for artifact in found
             if artifact.id in unpacked
         ]

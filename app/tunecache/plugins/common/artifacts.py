@@ -32,7 +32,6 @@ class Artifact(NamedTuple):
     id: str
     variant: str
     folder: Path
-    dependencies: list[str]  # These are the digests of the entries that are built into it.
 
 
 class Status(NamedTuple):
